@@ -1,0 +1,81 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"pg_relay/pg"
+)
+
+func newInstallCommand() *cobra.Command {
+	var (
+		opts      pg.InstallOptions
+		printOnly bool
+		dir       string
+	)
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade pg_relay in a database",
+		Long: `Install or upgrade pg_relay in the database that the libpq variables (PGHOST, PGDATABASE,
+PGUSER and so on) name. Connect as the database's owner: no superuser and no files on the server
+are needed. It also creates the Processor's login role, pgrelay, and grants its rights.
+Running it again is harmless.`,
+		Example: `  PGDATABASE=shop pg_relay install --notifier
+  pg_relay install --print > pg_relay.sql
+  pg_relay install --files "$(pg_config --sharedir)/extension"`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			out := cmd.OutOrStdout()
+			switch {
+			case printOnly:
+				return printInstallScript(out, opts)
+			case cmd.Flags().Changed("files"):
+				return writeExtensionFiles(out, dir)
+			}
+			report, err := pg.Install(cmd.Context(), opts)
+			for _, step := range report {
+				to, prefix := out, ""
+				if step.Warning {
+					to, prefix = cmd.ErrOrStderr(), "warning: "
+				}
+				fmt.Fprintln(to, prefix+step.Message)
+				if step.Hint != "" {
+					fmt.Fprintln(to, "  "+step.Hint)
+				}
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&opts.Notifier, "notifier", false, "also install pg_relay_notifier, for mail and webhooks")
+	cmd.Flags().BoolVar(&printOnly, "print", false, "write the SQL to standard output instead of running it")
+	cmd.Flags().StringVar(&dir, "files", "", "write the files for CREATE EXTENSION into `DIR` instead of connecting")
+	cmd.MarkFlagsMutuallyExclusive("print", "files")
+	return cmd
+}
+
+func printInstallScript(out io.Writer, opts pg.InstallOptions) error {
+	script, err := pg.InstallScript(opts)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(out, script)
+	return err
+}
+
+func writeExtensionFiles(out io.Writer, dir string) error {
+	if dir == "" {
+		return errors.New(`--files needs a folder, such as "$(pg_config --sharedir)/extension"`)
+	}
+	paths, err := pg.InstallFiles(dir)
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		fmt.Fprintln(out, "wrote", path)
+	}
+	fmt.Fprintln(out, "With these in the server's extension folder, run CREATE EXTENSION pg_relay; or, to upgrade, ALTER EXTENSION pg_relay UPDATE;")
+	return nil
+}

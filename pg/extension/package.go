@@ -1,0 +1,139 @@
+// Package extension holds the SQL source and turns it into both ways of installing: the files
+// for CREATE EXTENSION, and a plain script that needs no access to the server's disk.
+//
+// Each package is a folder of the same shape:
+//
+//	tables/NN_subject.sql      run once, on a fresh install: tables, sequences, types, seeded rows
+//	functions/subject.sql      only CREATE OR REPLACE statements; run again by every upgrade
+//	upgrades/<from>--<to>.sql  what one version step changes in tables/, and routines to drop
+//
+// Files run in name order with only pg_catalog on the search_path, and contain no GRANT or REVOKE:
+// the steps in install/ take every right away from new objects and carry grants across upgrades.
+// A schema offers a bundle of rights by defining a marker function _holds_<bundle>() and listing
+// the bundle's routines in _bundle('<bundle>').
+package extension
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Version is the version of every package in this build.
+const Version = "1.3.0"
+
+//go:embed install pg_relay*
+var embedded embed.FS
+
+// Package is one installable schema.
+type Package struct {
+	Name          string // of the extension, of its application row and of its folder in Source
+	Schema        string
+	Version       string
+	Comment       string
+	Requires      string   // another package's name, or empty
+	ApplicationID int      // its reserved row in the application registry
+	Public        []string // the routines that anyone may call
+	Source        fs.FS
+}
+
+// Relay returns the queue itself.
+func Relay() Package {
+	return Package{
+		Name:          "pg_relay",
+		Schema:        "pgrelay",
+		Version:       Version,
+		Comment:       "Durable events, queued in a transaction and run by the pg_relay Processor",
+		ApplicationID: 1,
+		Public:        []string{"list_action_types", "list_applications", "queue_has_work"},
+		Source:        embedded,
+	}
+}
+
+// Notifier returns the companion that sends mail and webhooks.
+func Notifier() Package {
+	return Package{
+		Name:          "pg_relay_notifier",
+		Schema:        "pgrelay_notifier",
+		Version:       Version,
+		Comment:       "Mail and webhooks, delivered by the pg_relay Processor",
+		Requires:      "pg_relay",
+		ApplicationID: 2,
+		Source:        embedded,
+	}
+}
+
+// All returns the packages whose SQL is in this build, each after the one it requires.
+func All() []Package {
+	return slices.DeleteFunc([]Package{Relay(), Notifier()}, func(p Package) bool {
+		_, err := fs.Stat(p.Source, p.Name)
+		return err != nil
+	})
+}
+
+// chunk is a run of SQL statements. Its first line is a comment naming the file it came from.
+type chunk string
+
+func newChunk(name, sql string) chunk {
+	return chunk("-- " + name + "\n" + strings.TrimSpace(sql) + "\n")
+}
+
+// read returns the package's files that match pattern, in name order.
+func (p Package) read(pattern string) ([]chunk, error) {
+	names, err := fs.Glob(p.Source, path.Join(p.Name, pattern))
+	if err != nil {
+		return nil, fmt.Errorf("list SQL files: %w", err)
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("this build does not include %s: it has no %s", p.Name, pattern)
+	}
+	chunks := make([]chunk, len(names))
+	for i, name := range names {
+		sql, err := fs.ReadFile(p.Source, name)
+		if err != nil {
+			return nil, fmt.Errorf("read SQL file: %w", err)
+		}
+		chunks[i] = newChunk(name, string(sql))
+	}
+	return chunks, nil
+}
+
+// upgrade is the whole way from an older version to the package's own.
+type upgrade struct {
+	From  string
+	Steps []chunk
+}
+
+// upgrades chains the steps in upgrades/, giving one entry for each version that has a step.
+func (p Package) upgrades() ([]upgrade, error) {
+	names, err := fs.Glob(p.Source, path.Join(p.Name, "upgrades/*.sql"))
+	if err != nil {
+		return nil, fmt.Errorf("list upgrades: %w", err)
+	}
+	next := map[string]string{}
+	upgrades := make([]upgrade, len(names))
+	for i, name := range names {
+		from, to, ok := strings.Cut(strings.TrimSuffix(path.Base(name), ".sql"), "--")
+		if !ok || next[from] != "" {
+			return nil, fmt.Errorf("%s: want one file named <from>--<to>.sql for each older version", name)
+		}
+		next[from], upgrades[i].From = to, from
+	}
+	for i := range upgrades {
+		u := &upgrades[i]
+		for at := u.From; at != p.Version; at = next[at] {
+			if next[at] == "" || len(u.Steps) == len(names) {
+				return nil, fmt.Errorf("%s: no upgrade steps lead from %s to %s", p.Name, u.From, p.Version)
+			}
+			step, err := p.read("upgrades/" + at + "--" + next[at] + ".sql")
+			if err != nil {
+				return nil, err
+			}
+			u.Steps = append(u.Steps, step...)
+		}
+	}
+	return upgrades, nil
+}

@@ -1,0 +1,114 @@
+-- The routines in each bundle of rights. Routines are never overloaded, so a name is enough;
+-- one ending in * stands for every name that starts that way.
+CREATE OR REPLACE FUNCTION pgrelay._bundle(p_name text) RETURNS SETOF regprocedure
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT DISTINCT p.oid::regprocedure
+    FROM unnest(CASE p_name
+        WHEN 'relay' THEN ARRAY[
+            '_relay_*', 'notify', 'notify_many', 'current_event', 'queue_probe', 'queue_has_work', 'queue_pending_ids',
+            'process_one', 'preflight', 'request_reload', 'list_applications', 'node_id']
+        WHEN 'producer' THEN ARRAY['_producer_*', 'notify', 'notify_many']
+        WHEN 'monitor' THEN ARRAY[
+            'queue_stats', 'list', 'get', 'history', 'waiting', 'running', 'next_runs', 'node_id', 'list_*', 'report_*']
+        WHEN 'user' THEN ARRAY[
+            '_producer_*', 'notify', 'notify_many',
+            'register', 'update', 'enable', 'disable', 'unregister', 'list', 'get',
+            'register_action_type', 'update_action_type', 'delete_action_type',
+            'start', 'stop', 'pause_for', 'pause_to', 'request_reload',
+            'set_option', 'get_option', 'request_health', 'health_report',
+            'configure', 'pause_channel', 'resume_channel', 'cancel', 'cancel_all', 'replay',
+            'history', 'waiting', 'running', 'current_event',
+            'schedule', 'unschedule', 'list_schedules', 'next_runs', 'watch', 'unwatch', 'purge']
+    END) AS wanted
+    JOIN pg_proc p ON p.proname = wanted OR (wanted LIKE '%*' AND p.proname ^@ rtrim(wanted, '*'))
+    WHERE p.pronamespace = 'pgrelay'::regnamespace
+$$;
+
+-- A role holds a bundle when it may execute the bundle's marker. Unlike a row in a table, that goes
+-- wherever the grants go: into dumps, away with DROP OWNED, and never to another node.
+CREATE OR REPLACE FUNCTION pgrelay._holds_relay() RETURNS void LANGUAGE sql AS '';
+CREATE OR REPLACE FUNCTION pgrelay._holds_user() RETURNS void LANGUAGE sql AS '';
+CREATE OR REPLACE FUNCTION pgrelay._holds_producer() RETURNS void LANGUAGE sql AS '';
+CREATE OR REPLACE FUNCTION pgrelay._holds_monitor() RETURNS void LANGUAGE sql AS '';
+
+-- Finds a role by its exact name, or else as SQL would read the name without quotes.
+CREATE OR REPLACE FUNCTION pgrelay._role(p_role text) RETURNS regrole
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_spellings constant text[] := ARRAY[p_role, btrim(p_role, E' \t\r\n'), lower(btrim(p_role, E' \t\r\n'))];
+    v_role regrole;
+BEGIN
+    SELECT oid INTO v_role FROM pg_roles
+    WHERE rolname = ANY (v_spellings)
+    ORDER BY array_position(v_spellings, rolname::text) LIMIT 1;
+    IF NOT FOUND THEN
+        RAISE EXCEPTION 'role "%" does not exist', p_role
+            USING ERRCODE = 'undefined_object',
+                  HINT = format('Check the name, or create the role first: CREATE ROLE %I LOGIN;', coalesce(nullif(p_role, ''), 'name'));
+    END IF;
+    RETURN v_role;
+END
+$$;
+
+-- Grants or revokes one of a schema's bundles. Revoking keeps what the role's other bundles give.
+CREATE OR REPLACE FUNCTION pgrelay._set_bundle(p_schema regnamespace, p_bundle text, p_role text, p_held boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_role constant regrole := pgrelay._role(p_role);
+    v_kept text[] := '{}';
+    v_routines text;
+BEGIN
+    -- Two sessions that change one routine's rights at once would fail with "tuple concurrently updated".
+    PERFORM pg_advisory_xact_lock(hashtextextended('pg_relay privileges', 0));
+    -- The owner has every right already, and must not lose any.
+    IF v_role = (SELECT nspowner FROM pg_namespace WHERE oid = p_schema) THEN
+        RETURN;
+    END IF;
+    IF NOT p_held THEN
+        v_kept := array(
+            SELECT substring(p.proname FROM '^_holds_(.*)')
+            FROM pg_proc p, aclexplode(p.proacl) a
+            WHERE p.pronamespace = p_schema AND p.proname ^@ '_holds_' AND p.proname <> '_holds_' || p_bundle
+              AND a.grantee = v_role);
+    END IF;
+    EXECUTE format(
+        'SELECT string_agg(routine::text, '', '') FROM (
+             SELECT $3 UNION SELECT %1$s._bundle($1) EXCEPT SELECT %1$s._bundle(kept) FROM unnest($2) kept
+         ) AS changed (routine)', p_schema)
+        INTO v_routines USING p_bundle, v_kept, format('%s.%I()', p_schema, '_holds_' || p_bundle)::regprocedure;
+    EXECUTE format(CASE WHEN p_held THEN 'GRANT EXECUTE ON ROUTINE %s TO %s' ELSE 'REVOKE EXECUTE ON ROUTINE %s FROM %s' END,
+                   v_routines, v_role);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.grant_relay(p_role text DEFAULT 'pgrelay') RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, true) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.revoke_relay(p_role text DEFAULT 'pgrelay') RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, false) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.grant_user(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'user', p_role, true) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.revoke_user(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'user', p_role, false) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.grant_producer(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'producer', p_role, true) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.revoke_producer(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'producer', p_role, false) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.grant_monitor(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'monitor', p_role, true) $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.revoke_monitor(p_role text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'monitor', p_role, false) $$;

@@ -1,0 +1,19 @@
+-- Ids 1 and 2 are pg_relay and pg_relay_notifier on every node. Each node draws the others from a
+-- range of its own, so that replicated rows never collide.
+CREATE SEQUENCE pgrelay.pg_relay_applications_id_seq AS integer MINVALUE 3 MAXVALUE 999999;
+
+CREATE TABLE pgrelay.pg_relay_applications (
+    id                integer PRIMARY KEY
+                      DEFAULT nextval('pgrelay.pg_relay_applications_id_seq') + pgrelay._node() * 1000000,
+    application_name  text        NOT NULL,
+    installed_at      timestamptz NOT NULL DEFAULT now(),
+    initial_version   text        NOT NULL,
+    latest_version    text        NOT NULL,
+    latest_version_at timestamptz NOT NULL DEFAULT now()
+);
+
+ALTER SEQUENCE pgrelay.pg_relay_applications_id_seq OWNED BY pgrelay.pg_relay_applications.id;
+CREATE UNIQUE INDEX pg_relay_applications_name ON pgrelay.pg_relay_applications (lower(application_name));
+
+CREATE TRIGGER restore_builtin BEFORE INSERT ON pgrelay.pg_relay_applications
+FOR EACH ROW WHEN (NEW.id <= 2) EXECUTE FUNCTION pgrelay._restore_builtin('id');
