@@ -1,0 +1,166 @@
+// Package gmail sends mail through the Gmail API, as a service account or with a refresh token.
+package gmail
+
+import (
+	"cmp"
+	"context"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
+	"net/http"
+	"net/mail"
+	"slices"
+	"strings"
+
+	"pg_relay/transports"
+	"pg_relay/transports/internal/mimemail"
+	"pg_relay/transports/internal/oauth"
+)
+
+const (
+	sendScope       = "https://www.googleapis.com/auth/gmail.send"
+	defaultTokenURL = "https://oauth2.googleapis.com/token"
+)
+
+var (
+	// rateLimits are the reasons for which a 403 passes by itself.
+	rateLimits   = []string{"rateLimitExceeded", "userRateLimitExceeded", "dailyLimitExceeded"}
+	knownReasons = append([]string{
+		"accessNotConfigured", "authError", "backendError", "domainPolicy", "failedPrecondition",
+		"forbidden", "insufficientPermissions", "invalidArgument",
+	}, rateLimits...)
+)
+
+type profile struct {
+	From           string             `json:"from"`
+	ServiceAccount json.RawMessage    `json:"service_account_json"`
+	ClientID       string             `json:"client_id"`
+	ClientSecret   string             `json:"client_secret"`
+	RefreshToken   string             `json:"refresh_token"`
+	TokenURL       string             `json:"token_url"`
+	APIURL         string             `json:"api_url"`
+	Timeout        transports.Timeout `json:"timeout"`
+
+	from  *mail.Address
+	grant oauth.Grant
+}
+
+func (p *profile) validate() (err error) {
+	if p.from, err = mimemail.ParseAddress("from", p.From); err != nil {
+		return err
+	}
+	hasAccount := !transports.IsAbsent(p.ServiceAccount)
+	switch hasClient := p.ClientID+p.ClientSecret+p.RefreshToken != ""; {
+	case hasAccount == hasClient:
+		return transports.Invalid("", "needs either service_account_json, or client_id, client_secret and refresh_token")
+	case hasAccount:
+		p.grant, err = serviceAccount(p.ServiceAccount, p.from.Address)
+	default:
+		p.grant = oauth.Grant{ClientID: p.ClientID, ClientSecret: p.ClientSecret, RefreshToken: p.RefreshToken}
+		err = cmp.Or(transports.Require("client_id", p.ClientID), transports.Require("client_secret", p.ClientSecret),
+			transports.Require("refresh_token", p.RefreshToken))
+	}
+	err = cmp.Or(err,
+		transports.CheckURL("token_url", &p.TokenURL, cmp.Or(p.grant.TokenURL, defaultTokenURL)),
+		transports.CheckURL("api_url", &p.APIURL, "https://gmail.googleapis.com"))
+	p.grant.TokenURL = p.TokenURL
+	return err
+}
+
+// serviceAccount reads Google's key file, given as an object or, as from _env:, as a string.
+func serviceAccount(raw json.RawMessage, mailbox string) (oauth.Grant, error) {
+	var text string
+	if json.Unmarshal(raw, &text) == nil {
+		raw = []byte(text)
+	}
+	var file struct {
+		Email      string `json:"client_email"`
+		PrivateKey string `json:"private_key"`
+		KeyID      string `json:"private_key_id"`
+		TokenURI   string `json:"token_uri"`
+	}
+	if json.Unmarshal(raw, &file) != nil || file.Email == "" || !isRSAKey(file.PrivateKey) {
+		return oauth.Grant{}, transports.Invalid("service_account_json",
+			"must be the content of the key file, with client_email and an RSA private_key")
+	}
+	return oauth.Grant{
+		TokenURL: file.TokenURI, Scope: sendScope,
+		PrivateKey: file.PrivateKey, KeyID: file.KeyID, Issuer: file.Email, Subject: mailbox,
+	}, nil
+}
+
+func isRSAKey(text string) bool {
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return false
+	}
+	if key, err := x509.ParsePKCS8PrivateKey(block.Bytes); err == nil {
+		_, ok := key.(*rsa.PrivateKey)
+		return ok
+	}
+	_, err := x509.ParsePKCS1PrivateKey(block.Bytes)
+	return err == nil
+}
+
+// Sender is the Gmail transport.
+type Sender struct{ tokens *oauth.Tokens }
+
+// New returns a Sender.
+func New() *Sender { return &Sender{tokens: oauth.New()} }
+
+// CloseIdle implements transports.Sender.
+func (s *Sender) CloseIdle() { s.tokens.CloseIdle() }
+
+// Check implements transports.Sender.
+func (s *Sender) Check(d transports.Delivery) error {
+	_, _, err := prepare(d)
+	return err
+}
+
+// Send implements transports.Sender.
+func (s *Sender) Send(ctx context.Context, d transports.Delivery) transports.Result {
+	p, body, err := prepare(d)
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout.Duration())
+	defer cancel()
+	resp, err := s.tokens.Post(ctx, p.grant, strings.TrimRight(p.APIURL, "/")+"/gmail/v1/users/me/messages/send",
+		http.Header{"Content-Type": {"application/json"}}, body)
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+
+	var reply struct {
+		Error struct{ Errors []struct{ Reason string } }
+	}
+	_ = json.Unmarshal(resp.Body, &reply) // without a reason the status still decides
+	var reason string
+	for _, e := range reply.Error.Errors {
+		if reason == "" || slices.Contains(rateLimits, e.Reason) {
+			reason = e.Reason
+		}
+	}
+	result := resp.Result(reason, knownReasons...)
+	if resp.Status == http.StatusForbidden && slices.Contains(rateLimits, reason) {
+		result.Outcome = transports.Transient
+	}
+	return result
+}
+
+func prepare(d transports.Delivery) (*profile, []byte, error) {
+	p, err := transports.DecodeProfile(d, (*profile).validate)
+	if err != nil {
+		return nil, nil, err
+	}
+	raw, err := mimemail.WithBcc(d, p.from)
+	if err != nil {
+		return nil, nil, err
+	}
+	body, err := json.Marshal(struct {
+		Raw string `json:"raw"`
+	}{base64.URLEncoding.EncodeToString(raw)})
+	return p, body, err
+}

@@ -1,0 +1,112 @@
+// Package graph sends mail through Microsoft Graph's sendMail.
+//
+// It posts the MIME form. The JSON form takes only one of text and HTML, and only a few
+// headers, all starting with "x-".
+package graph
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"net/mail"
+	"net/url"
+	"strings"
+
+	"pg_relay/transports"
+	"pg_relay/transports/internal/gate"
+	"pg_relay/transports/internal/mimemail"
+	"pg_relay/transports/internal/oauth"
+)
+
+// maxPerMailbox is Graph's limit on one application's concurrent requests to a mailbox.
+const maxPerMailbox = 4
+
+var knownCodes = []string{
+	"ApplicationThrottled", "ErrorAccessDenied", "ErrorExceededMessageLimit", "ErrorInvalidRecipients",
+	"ErrorInvalidUser", "ErrorMessageSizeExceeded", "ErrorMimeContentInvalid", "ErrorQuotaExceeded",
+	"ErrorSendAsDenied", "InvalidAuthenticationToken", "MailboxNotEnabledForRESTAPI", "ResourceNotFound",
+}
+
+type profile struct {
+	TenantID     string             `json:"tenant_id"`
+	ClientID     string             `json:"client_id"`
+	ClientSecret string             `json:"client_secret"`
+	From         string             `json:"from"`
+	LoginURL     string             `json:"login_url"`
+	APIURL       string             `json:"api_url"`
+	Timeout      transports.Timeout `json:"timeout"`
+
+	from *mail.Address
+}
+
+func (p *profile) validate() (err error) {
+	p.from, err = mimemail.ParseAddress("from", p.From)
+	return cmp.Or(
+		transports.Require("tenant_id", p.TenantID),
+		transports.Require("client_id", p.ClientID),
+		transports.Require("client_secret", p.ClientSecret),
+		err,
+		transports.CheckURL("login_url", &p.LoginURL, "https://login.microsoftonline.com"),
+		transports.CheckURL("api_url", &p.APIURL, "https://graph.microsoft.com"),
+	)
+}
+
+// Sender is the Microsoft Graph transport.
+type Sender struct {
+	tokens    *oauth.Tokens
+	mailboxes gate.Gate
+}
+
+// New returns a Sender.
+func New() *Sender { return &Sender{tokens: oauth.New()} }
+
+// CloseIdle implements transports.Sender.
+func (s *Sender) CloseIdle() { s.tokens.CloseIdle() }
+
+// Check implements transports.Sender.
+func (s *Sender) Check(d transports.Delivery) error {
+	_, _, err := prepare(d)
+	return err
+}
+
+// Send implements transports.Sender.
+func (s *Sender) Send(ctx context.Context, d transports.Delivery) transports.Result {
+	p, raw, err := prepare(d)
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout.Duration())
+	defer cancel()
+
+	api := strings.TrimSuffix(strings.TrimRight(p.APIURL, "/"), "/v1.0")
+	endpoint := api + "/v1.0/users/" + url.PathEscape(p.from.Address) + "/sendMail"
+	leave, err := s.mailboxes.Enter(ctx, strings.ToLower(p.ClientID+" "+endpoint), maxPerMailbox)
+	if err != nil {
+		return transports.Result{Outcome: transports.Transient, Detail: "waiting for the mailbox: " + transports.ResultOf(err).Detail}
+	}
+	defer leave()
+
+	grant := oauth.Grant{
+		TokenURL: strings.TrimRight(p.LoginURL, "/") + "/" + url.PathEscape(strings.TrimSpace(p.TenantID)) + "/oauth2/v2.0/token",
+		Scope:    api + "/.default", ClientID: strings.TrimSpace(p.ClientID), ClientSecret: p.ClientSecret,
+	}
+	resp, err := s.tokens.Post(ctx, grant, endpoint, http.Header{"Content-Type": {"text/plain"}},
+		base64.StdEncoding.AppendEncode(nil, raw))
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+	var reply struct{ Error struct{ Code string } }
+	_ = json.Unmarshal(resp.Body, &reply) // without a code the status still decides
+	return resp.Result(reply.Error.Code, knownCodes...)
+}
+
+func prepare(d transports.Delivery) (*profile, []byte, error) {
+	p, err := transports.DecodeProfile(d, (*profile).validate)
+	if err != nil {
+		return nil, nil, err
+	}
+	raw, err := mimemail.WithBcc(d, p.from)
+	return p, raw, err
+}

@@ -1,0 +1,120 @@
+package smtp
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/mail"
+	"os"
+	"strings"
+
+	"pg_relay/transports"
+	"pg_relay/transports/internal/mimemail"
+	"pg_relay/transports/internal/oauth"
+)
+
+const (
+	tlsStart    = "starttls"
+	tlsImplicit = "implicit"
+	tlsNone     = "none"
+
+	authPlain   = "plain"
+	authLogin   = "login"
+	authXOAuth2 = "xoauth2"
+)
+
+var defaultPorts = map[string]transports.Port{tlsStart: 587, tlsImplicit: 465, tlsNone: 25}
+
+type profile struct {
+	Host         string             `json:"host"`
+	Port         transports.Port    `json:"port"`
+	From         string             `json:"from"`
+	TLS          string             `json:"tls"`
+	CAFile       string             `json:"ca_file"`
+	Username     string             `json:"username"`
+	Password     string             `json:"password"`
+	Auth         string             `json:"auth"` // blank: PLAIN, or LOGIN if the server offers only that
+	TokenURL     string             `json:"token_url"`
+	ClientID     string             `json:"client_id"`
+	ClientSecret string             `json:"client_secret"`
+	Scope        string             `json:"scope"`
+	RefreshToken string             `json:"refresh_token"`
+	Timeout      transports.Timeout `json:"timeout"`
+
+	from  *mail.Address
+	caPEM []byte
+}
+
+func (p *profile) validate() (err error) {
+	p.Host = strings.Trim(p.Host, " []")
+	p.from, err = mimemail.ParseAddress("from", p.From)
+	if err = cmp.Or(transports.Require("host", p.Host), err, transports.Choose("tls", &p.TLS, tlsStart, tlsImplicit, tlsNone)); err != nil {
+		return err
+	}
+	if strings.ContainsAny(p.Host, ":/ ") && net.ParseIP(p.Host) == nil {
+		return transports.Invalid("host", "must be a host name alone; the port goes in port")
+	}
+	p.Port = cmp.Or(p.Port, defaultPorts[p.TLS])
+	return cmp.Or(p.validateAuth(), p.readCA())
+}
+
+func (p *profile) validateAuth() error {
+	if p.Auth = strings.TrimSpace(p.Auth); p.Auth != "" {
+		if err := transports.Choose("auth", &p.Auth, authPlain, authLogin, authXOAuth2); err != nil {
+			return err
+		}
+	}
+	if p.Auth != authXOAuth2 && p.grant() != (oauth.Grant{}) {
+		return transports.Invalid("auth", "must be xoauth2 when the profile has OAuth keys")
+	}
+	if p.Auth+p.Username+p.Password == "" {
+		return nil
+	}
+	if p.TLS == tlsNone && !strings.EqualFold(p.Host, "localhost") && !net.ParseIP(p.Host).IsLoopback() {
+		return transports.Invalid("tls", "none would send the credentials in the clear; use starttls or implicit")
+	}
+	if p.Auth != authXOAuth2 {
+		return cmp.Or(transports.Require("username", p.Username), transports.Require("password", p.Password))
+	}
+	p.Username = cmp.Or(p.Username, p.from.Address)
+	err := cmp.Or(transports.CheckURL("token_url", &p.TokenURL, ""), transports.Require("client_id", p.ClientID))
+	if p.RefreshToken == "" {
+		return cmp.Or(err, transports.Require("client_secret", p.ClientSecret))
+	}
+	return err
+}
+
+func (p *profile) readCA() (err error) {
+	if p.CAFile == "" {
+		return nil
+	}
+	// A device or pipe would never finish reading.
+	if info, err := os.Stat(p.CAFile); err == nil && info.Mode().IsRegular() && info.Size() < 4<<20 {
+		if p.caPEM, err = os.ReadFile(p.CAFile); err == nil && x509.NewCertPool().AppendCertsFromPEM(p.caPEM) {
+			return nil
+		}
+	}
+	return &transports.FieldError{Field: "ca_file", Problem: "must name a PEM certificate file that the Processor can read", Transient: true}
+}
+
+func (p *profile) tlsConfig() *tls.Config {
+	config := &tls.Config{ServerName: p.Host, MinVersion: tls.VersionTLS12}
+	if p.caPEM != nil {
+		config.RootCAs = x509.NewCertPool()
+		config.RootCAs.AppendCertsFromPEM(p.caPEM)
+	}
+	return config
+}
+
+func (p *profile) grant() oauth.Grant {
+	return oauth.Grant{TokenURL: p.TokenURL, Scope: p.Scope, ClientID: p.ClientID, ClientSecret: p.ClientSecret, RefreshToken: p.RefreshToken}
+}
+
+// key is equal for profiles that may share a connection.
+func (p *profile) key() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %d %q %q %q %q %q %q", p.Host, p.Port, p.TLS, p.caPEM, p.Auth, p.Username, p.Password, p.grant()))
+	return string(sum[:])
+}

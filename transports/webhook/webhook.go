@@ -1,0 +1,147 @@
+// Package webhook sends JSON to any HTTP endpoint, signed as Standard Webhooks specifies.
+package webhook
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"pg_relay/transports"
+	"pg_relay/transports/internal/httpsend"
+	"pg_relay/transports/internal/mimemail"
+)
+
+type profile struct {
+	URL           string                     `json:"url"`
+	Method        string                     `json:"method"`
+	Headers       map[string]string          `json:"headers"`
+	BearerToken   string                     `json:"bearer_token"`
+	SigningSecret string                     `json:"signing_secret"`
+	BodyMerge     map[string]json.RawMessage `json:"body_merge"`
+	Classifier    string                     `json:"classifier"`
+	Timeout       transports.Timeout         `json:"timeout"`
+
+	signingKey []byte
+}
+
+func (p *profile) validate() error {
+	for name, value := range p.Headers {
+		if !mimemail.HeaderName.MatchString(name) || breaksHeader(value) {
+			return transports.Invalid("headers", "needs names of letters, digits and hyphens, and values on one line")
+		}
+	}
+	if breaksHeader(p.BearerToken) {
+		return transports.Invalid("bearer_token", "must be on one line")
+	}
+	if p.SigningSecret != "" {
+		var err error
+		p.signingKey, err = base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(p.SigningSecret), "whsec_"))
+		if err != nil || len(p.signingKey) == 0 {
+			return transports.Invalid("signing_secret", "must be whsec_ followed by base64, as from: openssl rand -base64 32")
+		}
+	}
+	return cmp.Or(
+		transports.CheckURL("url", &p.URL, ""),
+		transports.Choose("method", &p.Method, "post", "put", "patch", "delete", "get"),
+	)
+}
+
+func breaksHeader(value string) bool {
+	return strings.ContainsFunc(strings.TrimSpace(value), unicode.IsControl)
+}
+
+// Sender is the webhook transport.
+type Sender struct{ client httpsend.Client }
+
+// New returns a Sender.
+func New() *Sender { return &Sender{client: httpsend.New()} }
+
+// CloseIdle implements transports.Sender.
+func (s *Sender) CloseIdle() { s.client.CloseIdle() }
+
+// Check implements transports.Sender.
+func (s *Sender) Check(d transports.Delivery) error {
+	_, _, err := prepare(d)
+	return err
+}
+
+// Send implements transports.Sender.
+func (s *Sender) Send(ctx context.Context, d transports.Delivery) transports.Result {
+	p, body, err := prepare(d)
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Timeout.Duration())
+	defer cancel()
+	resp, err := s.client.Do(ctx, strings.ToUpper(p.Method), p.URL, p.header(d.ID, body), body)
+	if err != nil {
+		return transports.ResultOf(err)
+	}
+	classify := strings.TrimSpace(p.Classifier) != ""
+	if classify && resp.BodyErr != nil {
+		return transports.ResultOf(resp.BodyErr) // half a body could get the wrong verdict
+	}
+	result := resp.Result("")
+	if resp.Status == http.StatusRequestTimeout {
+		result.Outcome = transports.Transient
+	}
+	result.RetryAfter = resp.RetryAfter() // a classifier may retry even a 200
+	text := strings.ToValidUTF8(strings.ReplaceAll(string(resp.Body), "\x00", "?"), "?")
+	result.Reply = &transports.Reply{Status: resp.Status, Body: text, Classify: classify}
+	return result
+}
+
+func prepare(d transports.Delivery) (*profile, []byte, error) {
+	p, err := transports.DecodeProfile(d, (*profile).validate)
+	if err != nil {
+		return nil, nil, err
+	}
+	body := d.Message.Body
+	if d.Message.HasMail() || !json.Valid(body) {
+		return nil, nil, transports.Invalid("message", `must be {"body": <any JSON>} for a webhook`)
+	}
+	if len(p.BodyMerge) == 0 {
+		return p, body, nil
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(body, &fields) != nil || fields == nil {
+		return nil, nil, transports.Invalid("message.body", "must be a JSON object, because the profile has body_merge")
+	}
+	// The profile wins: who may only send must not replace its routing key or sender.
+	maps.Copy(fields, p.BodyMerge)
+	var merged bytes.Buffer
+	encoder := json.NewEncoder(&merged)
+	encoder.SetEscapeHTML(false)
+	err = encoder.Encode(fields)
+	return p, bytes.TrimSpace(merged.Bytes()), err
+}
+
+func (p *profile) header(id string, body []byte) http.Header {
+	header := http.Header{"Content-Type": {"application/json"}}
+	for name, value := range p.Headers {
+		header.Set(name, strings.TrimSpace(value))
+	}
+	if token := strings.TrimSpace(p.BearerToken); token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	timestamp := strconv.FormatInt(time.Now().Unix(), 10)
+	header.Set("Webhook-Id", id)
+	header.Set("Webhook-Timestamp", timestamp)
+	if p.signingKey != nil {
+		mac := hmac.New(sha256.New, p.signingKey)
+		mac.Write([]byte(id + "." + timestamp + "."))
+		mac.Write(body)
+		header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+	}
+	return header
+}
