@@ -58,3 +58,13 @@ func TestSMTPCapsTheReply(t *testing.T) {
 	r.expect(transports.Transient, "DATA: the server's reply is too long")
 	r.expect(transports.Sent, "")
 }
+
+func TestSMTPWritesALongMessageIDOnOneLine(t *testing.T) {
+	r, id := newRig(t, tt.NewSMTP(tt.Options{})), strings.Repeat("7", 70)
+	result := r.senders.Send(t.Context(), "smtp", transports.Delivery{
+		ID: id, Profile: r.Profile(), Message: transports.Message{To: []string{"a@example.com"}},
+	})
+	assert.Equal(t, transports.Sent, result.Outcome)
+	assert.Contains(t, string(r.last().Body), "Message-ID: <"+id+"@example.com>\r\n")
+	assert.Len(t, r.last().Mail.Header.Values("Message-Id"), 1)
+}

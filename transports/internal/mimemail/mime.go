@@ -31,7 +31,10 @@ func (m *Mail) MessageID() string {
 // MIME writes the mail. An API that reads the recipients from the headers needs withBcc.
 func (m *Mail) MIME(withBcc bool) ([]byte, error) {
 	msg := gomail.NewMsg(gomail.WithNoDefaultUserAgent())
-	msg.SetMessageIDWithValue(m.MessageID())
+	// go-mail would fold a long id onto a line of its own, where line-based filters miss it.
+	// The empty header stops it from adding a random one.
+	msg.SetGenHeader(gomail.HeaderMessageID)
+	msg.SetGenHeaderPreformatted(gomail.HeaderMessageID, "<"+m.MessageID()+">")
 	for header, list := range map[gomail.AddrHeader][]*mail.Address{
 		gomail.HeaderFrom: {m.From}, gomail.HeaderTo: m.To, gomail.HeaderCc: m.Cc, gomail.HeaderReplyTo: m.ReplyTo,
 	} {
