@@ -1,0 +1,68 @@
+CREATE OR REPLACE FUNCTION pgrelay.list_action_types() RETURNS SETOF pgrelay.action_types
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM pgrelay.action_types ORDER BY run_order, action_type
+$$;
+
+-- The registered spelling of an action type.
+CREATE OR REPLACE FUNCTION pgrelay._action_type(p_action_type text) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_type text;
+BEGIN
+    SELECT action_type INTO v_type FROM pgrelay.action_types WHERE lower(action_type) = pgrelay._fold(p_action_type);
+    IF NOT FOUND THEN
+        PERFORM pgrelay._refuse('42704', format('action type %s is not registered', pgrelay._shown(p_action_type)),
+            'See pgrelay.list_action_types(), or add it with pgrelay.register_action_type().');
+    END IF;
+    RETURN v_type;
+END $$;
+
+-- The types that a Processor carries out itself, in a transaction that it holds open.
+CREATE OR REPLACE FUNCTION pgrelay._is_delivered(p_action_type text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT p_action_type IN ('notify', 'pg_relay.file_spool', 'pg_relay.health') $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.register_action_type(
+    p_action_type text, p_description text DEFAULT NULL, p_run_order integer DEFAULT NULL, p_active boolean DEFAULT true)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_type text := pgrelay._new_name('action type', p_action_type);
+BEGIN
+    IF starts_with(lower(v_type), 'pg_relay.') THEN
+        PERFORM pgrelay._refuse('42939', 'the prefix "pg_relay." is reserved for built-in action types',
+            'Choose a name without it.');
+    ELSIF EXISTS (SELECT FROM pgrelay.action_types WHERE lower(action_type) = lower(v_type)) THEN
+        PERFORM pgrelay._refuse('42710', format('action type "%s" is already registered', v_type),
+            'Change it with pgrelay.update_action_type().');
+    END IF;
+    INSERT INTO pgrelay.action_types (action_type, description, run_order, active)
+    VALUES (v_type, p_description, p_run_order, coalesce(p_active, true));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.update_action_type(
+    p_action_type text, p_description text DEFAULT NULL, p_run_order integer DEFAULT NULL, p_active boolean DEFAULT NULL)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_type text := pgrelay._action_type(p_action_type);
+BEGIN
+    UPDATE pgrelay.action_types
+    SET description = coalesce(p_description, description),
+        run_order   = coalesce(p_run_order, run_order),
+        active      = coalesce(p_active, active)
+    WHERE action_type = v_type;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.delete_action_type(p_action_type text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_type    text := pgrelay._action_type(p_action_type);
+    v_channel text := (SELECT min(channel) FROM pgrelay.actions WHERE action_type = v_type);
+BEGIN
+    IF v_type = 'sql' OR starts_with(v_type, 'pg_relay.') THEN
+        PERFORM pgrelay._refuse('42939', format('action type "%s" is built in and cannot be deleted', v_type),
+            'Leave it unused instead.');
+    ELSIF v_channel IS NOT NULL THEN
+        PERFORM pgrelay._refuse('23503', format('action type "%s" is used by channel "%s"', v_type, v_channel),
+            'Unregister its channels, or give them another type with pgrelay.update().');
+    END IF;
+    DELETE FROM pgrelay.action_types WHERE action_type = v_type;
+END $$;

@@ -1,0 +1,78 @@
+-- The pending row of a retry chain.
+CREATE OR REPLACE FUNCTION pgrelay._pending_in_chain(p_first_id bigint) RETURNS SETOF bigint
+LANGUAGE sql STABLE AS $$
+    SELECT id FROM pgrelay.queue WHERE id = p_first_id AND pgrelay._is_pending(dispatched_at)
+    UNION ALL
+    SELECT id FROM pgrelay.queue WHERE first_id = p_first_id AND first_id <> id AND pgrelay._is_pending(dispatched_at)
+$$;
+
+-- The chain that an id belongs to, even if its queue row has been purged.
+CREATE OR REPLACE FUNCTION pgrelay._chain_of(p_id bigint) RETURNS bigint
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce((SELECT first_id FROM pgrelay.queue WHERE id = p_id),
+                    (SELECT first_id FROM pgrelay.log WHERE queue_id = p_id LIMIT 1), p_id)
+$$;
+
+-- Closes those of the events that are not locked, and leaves a request for the others. Returns how many there were.
+CREATE OR REPLACE FUNCTION pgrelay._cancel(p_ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_closed    bigint;
+    v_requested bigint;
+BEGIN
+    WITH free AS MATERIALIZED (
+        SELECT id FROM pgrelay.queue WHERE id = ANY (p_ids) AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED),
+    marked AS (
+        UPDATE pgrelay.queue SET dispatched_at = clock_timestamp() WHERE id = ANY (ARRAY(SELECT id FROM free)) RETURNING *)
+    INSERT INTO pgrelay.log (channel, payload, status, queue_id, first_id, retry_count, event_key)
+    SELECT channel, payload, 'cancelled', id, first_id, retry_count, event_key FROM marked;
+    GET DIAGNOSTICS v_closed = ROW_COUNT;
+
+    -- By chain, because a running attempt may fail and hand over to a retry.
+    INSERT INTO pgrelay.cancel_requests
+    SELECT pgrelay._next_id(), q.first_id FROM pgrelay.queue q
+    WHERE v_closed < cardinality(p_ids) AND q.id = ANY (p_ids)
+      AND EXISTS (SELECT FROM pgrelay._pending_in_chain(q.first_id));
+    GET DIAGNOSTICS v_requested = ROW_COUNT;
+    PERFORM pgrelay._wake();
+    RETURN v_closed + v_requested;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.cancel(p_id bigint) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    SELECT pgrelay._cancel(ARRAY(SELECT pgrelay._pending_in_chain(pgrelay._chain_of(p_id)))) > 0
+$$;
+
+-- The key of a channel that is registered or still has pending events.
+CREATE OR REPLACE FUNCTION pgrelay._channel_key(p_channel text) RETURNS bigint
+LANGUAGE sql AS $$
+    SELECT coalesce((SELECT channel_key FROM pgrelay.queue
+                     WHERE channel_key = hashtextextended(pgrelay._fold(p_channel), 0) AND dispatched_at IS NULL LIMIT 1),
+                    (pgrelay._channel(p_channel)).channel_key)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.cancel_all(p_channel text) RETURNS bigint
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    SELECT pgrelay._cancel(ARRAY(
+        SELECT id FROM pgrelay.queue WHERE channel_key = (SELECT pgrelay._channel_key(p_channel)) AND dispatched_at IS NULL))
+$$;
+
+-- Closes the requested events that are no longer locked. Returns them as 'cancelled', and the others as 'running'.
+CREATE OR REPLACE FUNCTION pgrelay._relay_apply_cancels() RETURNS SETOF pgrelay._result
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    r record;
+BEGIN
+    FOR r IN SELECT c.id, (SELECT p FROM pgrelay._pending_in_chain(c.first_id) p LIMIT 1) AS queue_id
+             FROM pgrelay.cancel_requests c FOR UPDATE SKIP LOCKED
+    LOOP
+        IF r.queue_id IS NULL THEN
+            DELETE FROM pgrelay.cancel_requests WHERE id = r.id;
+        ELSIF pgrelay._seize(r.queue_id) THEN
+            DELETE FROM pgrelay.cancel_requests WHERE id = r.id;
+            RETURN NEXT pgrelay._close(r.queue_id, 'cancelled', NULL, NULL, NULL, NULL);
+        ELSE
+            RETURN NEXT ROW(r.queue_id, 'running', NULL, NULL, NULL, NULL)::pgrelay._result;
+        END IF;
+    END LOOP;
+END $$;

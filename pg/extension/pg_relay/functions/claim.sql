@@ -1,0 +1,180 @@
+-- Claiming events. An id is only a hint: these functions recheck everything, and the row lock decides.
+--
+-- A claim marks its row as dispatched at once, so that the action, and the next claim of a batch, see it as gone.
+-- Planner settings are pinned because a plan cached while the queue was empty must serve a million rows.
+
+-- "dispatched_at IS NULL" for look-ups by id, spelled so that it matches no partial index.
+CREATE OR REPLACE FUNCTION pgrelay._is_pending(p_dispatched_at timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT num_nulls(p_dispatched_at) = 1 $$;
+
+-- Takes the group's lock and tells whether the event is the group's head. Nothing waits below p_floor.
+CREATE OR REPLACE FUNCTION pgrelay._lead_group(
+    p_concurrency_mode text, p_channel_key bigint, p_group_key bigint, p_place timestamptz, p_first_id bigint,
+    p_scope text, p_floor timestamptz)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    v_floor timestamptz := CASE WHEN p_floor <= p_place THEN p_floor ELSE '-infinity' END;
+BEGIN
+    -- The lock comes first, so that the look sees whatever its last holder committed.
+    IF NOT pg_try_advisory_xact_lock(CASE p_concurrency_mode WHEN 'channel' THEN p_channel_key ELSE p_group_key END) THEN
+        RETURN false;
+    ELSIF p_concurrency_mode = 'channel' THEN
+        PERFORM FROM pgrelay.queue q
+        WHERE q.channel_key = p_channel_key AND q.dispatched_at IS NULL AND q.place BETWEEN v_floor AND p_place
+          AND (q.place < p_place OR q.first_id < p_first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
+        LIMIT 1;
+    ELSE
+        PERFORM FROM pgrelay.queue q
+        WHERE q.group_key = p_group_key AND q.dispatched_at IS NULL AND q.place BETWEEN v_floor AND p_place
+          AND (q.place < p_place OR q.first_id < p_first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
+        LIMIT 1;
+    END IF;
+    RETURN NOT FOUND;
+END $$;
+
+-- Takes one of a channel's max_workers seats until the commit. A transaction that has one gets the same again.
+CREATE OR REPLACE FUNCTION pgrelay._take_seat(p_channel_key bigint, p_seats integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_held text := current_setting('pgrelay.seat', true);
+BEGIN
+    IF v_held = p_channel_key::text THEN
+        RETURN true;
+    END IF;
+    FOR v_seat IN 1..p_seats LOOP
+        IF pg_try_advisory_xact_lock(p_channel_key # v_seat::bigint) THEN
+            RETURN set_config('pgrelay.seat', p_channel_key::text, true) IS NOT NULL;
+        END IF;
+    END LOOP;
+    RETURN false;
+END $$;
+
+-- Asks deduplicating producers to stop locking events that a worker could not get.
+CREATE OR REPLACE FUNCTION pgrelay._want(p_ids bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO pgrelay.wanted
+    SELECT q.id FROM pgrelay.queue q
+    WHERE q.id = ANY (p_ids) AND q.merged AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= clock_timestamp()
+      AND NOT pgrelay._fleet_paused() AND NOT EXISTS (SELECT FROM pgrelay.wanted w WHERE w.queue_id = q.id);
+END $$;
+
+-- Claims one event for a caller that carries out p_delivers, or SQL actions if that is NULL.
+-- An event that must not run (invalid, expired, unsupported) is closed here.
+CREATE OR REPLACE FUNCTION pgrelay._relay_claim(
+    p_id bigint, p_mode text, p_floor timestamptz, p_delivers text, p_show boolean)
+RETURNS pgrelay._claim LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now   timestamptz := clock_timestamp();
+    v_scope text := pgrelay._scope(p_mode);
+    e       record;
+    c       pgrelay._claim;
+BEGIN
+    SELECT q.ctid, q.channel, q.payload, q.event_key, q.first_id, q.retry_count, q.queued_at, q.run_at, q.expire_at,
+           q.place, q.channel_key, q.group_key,
+           a.action, a.action_type, a.active, a.paused, a.concurrency_mode, a.max_workers
+    INTO e
+    FROM pgrelay.queue q LEFT JOIN pgrelay.actions a ON a.channel_key = q.channel_key
+    WHERE q.id = p_id AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= v_now
+      AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+      AND EXISTS (SELECT FROM pgrelay.processor_control f WHERE NOT pgrelay._is_paused(f.desired_state, f.pause_until, v_now))
+    FOR UPDATE OF q SKIP LOCKED;
+
+    IF NOT FOUND THEN
+        PERFORM pgrelay._want(ARRAY[p_id]);
+        c.status := 'skipped';
+    ELSIF e.paused OR (CASE WHEN pgrelay._is_delivered(e.action_type) THEN e.action_type END) IS DISTINCT FROM p_delivers
+       OR (pgrelay._node() <> 0 AND NOT pgrelay._cluster_admits(p_id, p_mode))
+       OR (e.concurrency_mode <> 'concurrent' AND NOT pgrelay._lead_group(
+               e.concurrency_mode, e.channel_key, e.group_key, e.place, e.first_id, v_scope, p_floor)) THEN
+        c.status := 'skipped';
+    ELSIF e.max_workers IS NOT NULL AND NOT pgrelay._take_seat(e.channel_key, e.max_workers) THEN
+        c.status := 'throttled';
+    ELSE
+        UPDATE pgrelay.queue SET dispatched_at = v_now WHERE ctid = e.ctid;
+        c := ROW(p_id,
+                 CASE WHEN e.active IS NOT TRUE THEN 'invalid'
+                      WHEN e.expire_at <= v_now THEN 'expired'
+                      WHEN p_delivers IS NULL AND e.action_type NOT IN ('sql', 'pg_relay.reload') THEN 'unsupported_action_type'
+                      WHEN p_show AND pgrelay._show_running(p_id, v_now) THEN NULL END,
+                 NULL::bigint, e.channel,
+                 CASE e.action_type WHEN 'pg_relay.reload' THEN 'SELECT pgrelay.request_reload()' ELSE e.action END,
+                 e.payload, e.event_key, e.first_id, e.retry_count, greatest(e.run_at, e.queued_at), v_now)::pgrelay._claim;
+        IF c.status IS NOT NULL THEN
+            c.log_id := (pgrelay._close(p_id, c.status, NULL, NULL, CASE c.status WHEN 'unsupported_action_type'
+                THEN format('no Processor handles action type "%s"', e.action_type) END, NULL)).log_id;
+        END IF;
+        RETURN c;
+    END IF;
+    c.id := p_id;
+    RETURN c;
+END $$;
+
+-- Claims up to p_limit of a channel's events for one transaction, in the order given.
+-- Ids that it does not return were not tried.
+CREATE OR REPLACE FUNCTION pgrelay._relay_claim_batch(
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_delivers text)
+RETURNS SETOF pgrelay._claim LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now     timestamptz := clock_timestamp();
+    v_scope   text := pgrelay._scope(p_mode);
+    a         pgrelay.actions;
+    c         pgrelay._claim;
+    v_id      bigint;
+    v_rows    tid[];
+    v_rest    bigint[] := p_ids;
+    v_count   integer := 0;
+    v_bytes   bigint := 0;
+    v_first   bigint;
+BEGIN
+    SELECT * INTO a FROM pgrelay.actions WHERE channel_key = p_channel_key;
+    -- Small, ordinary events of an unordered channel are claimed as a set. The loop below sees to all others.
+    IF a.concurrency_mode = 'concurrent' AND a.active AND NOT a.paused AND a.action_type = coalesce(p_delivers, 'sql')
+       AND NOT pgrelay._fleet_paused() AND cardinality(p_ids) <= p_limit
+       AND (a.max_workers IS NULL OR pgrelay._take_seat(p_channel_key, a.max_workers)) THEN
+        IF pgrelay._node() <> 0 THEN
+            v_rest := ARRAY(SELECT i FROM unnest(p_ids) i WHERE pgrelay._cluster_admits(i, p_mode));
+        END IF;
+        WITH locked AS MATERIALIZED (
+            SELECT q.ctid, q.id FROM pgrelay.queue q
+            WHERE q.id = ANY (v_rest) AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= v_now
+              AND q.channel_key = p_channel_key AND coalesce(q.expire_at > v_now, true)
+              AND coalesce(octet_length(q.payload), 0) <= 16384
+              AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+            FOR UPDATE SKIP LOCKED)
+        SELECT array_agg(ctid), min(id), count(*),
+               CASE WHEN count(*) < cardinality(p_ids)
+                    THEN ARRAY(SELECT i FROM unnest(p_ids) i WHERE i NOT IN (SELECT id FROM locked)) ELSE '{}' END
+        INTO v_rows, v_first, v_count, v_rest FROM locked;
+        RETURN QUERY
+        WITH marked AS (UPDATE pgrelay.queue q SET dispatched_at = v_now WHERE q.ctid = ANY (v_rows) RETURNING q.*)
+        SELECT m.id, NULL::text, NULL::bigint, m.channel, a.action, m.payload, m.event_key, m.first_id, m.retry_count,
+               greatest(m.run_at, m.queued_at), v_now
+        FROM marked m ORDER BY m.place, m.first_id;
+    END IF;
+
+    FOREACH v_id IN ARRAY v_rest LOOP
+        EXIT WHEN v_count >= p_limit OR v_bytes > 16777216;
+        c := pgrelay._relay_claim(v_id, p_mode, p_floor, p_delivers, false);
+        RETURN NEXT c;
+        EXIT WHEN c.status = 'throttled';
+        IF c.status IS NULL THEN
+            v_count := v_count + 1;
+            v_bytes := v_bytes + coalesce(octet_length(c.payload), 0);
+            v_first := coalesce(v_first, v_id);
+        END IF;
+    END LOOP;
+    -- One event stands for the batch: the server has room for only so many locks.
+    PERFORM pgrelay._show_running(v_first, v_now);
+END $$;
+
+-- Gives claimed events back, untouched, while the rest of their batch commits.
+CREATE OR REPLACE FUNCTION pgrelay._relay_release(p_ids bigint[]) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+    UPDATE pgrelay.queue q SET dispatched_at = NULL
+    WHERE q.id = ANY (p_ids) AND NOT EXISTS (SELECT FROM pgrelay.log l WHERE l.queue_id = q.id)
+$$;

@@ -1,0 +1,143 @@
+-- Queueing events.
+
+-- A profile's own channel, whose payloads only the notifier may write.
+CREATE OR REPLACE FUNCTION pgrelay._is_notifier_channel(p_channel text, p_action_type text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT p_action_type = 'notify' AND starts_with(p_channel, 'notifier:') $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._too_large(p_text text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT octet_length(p_text) > 67108864 $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._group_key(p_channel_key bigint, p_key text, p_payload text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(hashtextextended(coalesce(p_key, p_payload) COLLATE "C", p_channel_key), ~p_channel_key)
+$$;
+
+-- The channel, if it takes this event; otherwise raises the reason.
+CREATE OR REPLACE FUNCTION pgrelay._open_channel(p_channel text, p_payload text, p_key text) RETURNS pgrelay.actions
+LANGUAGE plpgsql AS $$
+DECLARE
+    a pgrelay.actions := pgrelay._channel(p_channel);
+BEGIN
+    IF NOT a.active THEN
+        PERFORM pgrelay._refuse('55000', format('channel "%s" is disabled', a.channel),
+            format('Enable it with pgrelay.enable(%L).', a.channel));
+    ELSIF pgrelay._is_notifier_channel(a.channel, a.action_type) THEN
+        PERFORM pgrelay._refuse('42501', format('channel "%s" belongs to the notifier', a.channel),
+            'Use pgrelay_notifier.send_email() or send_webhook().');
+    ELSIF pgrelay._too_large(p_payload) OR pgrelay._too_large(p_key) THEN
+        PERFORM pgrelay._refuse('54000', format('the %s has %s bytes; the limit is 64 MiB (67108864 bytes)',
+            CASE WHEN pgrelay._too_large(p_payload) THEN 'payload' ELSE 'key' END,
+            greatest(octet_length(p_payload), octet_length(p_key))), 'Store the data in a table and send its key.');
+    END IF;
+    RETURN a;
+END $$;
+
+-- Adds one event, unchecked. p_first_id continues an earlier chain.
+CREATE OR REPLACE FUNCTION pgrelay._enqueue(
+    p_channel text, p_channel_key bigint, p_pinned boolean, p_payload text, p_run_at timestamptz DEFAULT NULL,
+    p_expire_at timestamptz DEFAULT NULL, p_key text DEFAULT NULL, p_first_id bigint DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    v_now timestamptz := pgrelay._queue_time();
+    v_id  bigint := pgrelay._next_id();
+BEGIN
+    INSERT INTO pgrelay.queue (id, channel, payload, queued_at, run_at, expire_at, owner_node, run_in_node,
+                               place, first_id, channel_key, group_key, event_key)
+    VALUES (v_id, p_channel, p_payload, v_now, coalesce(p_run_at, now()), p_expire_at, pgrelay._node(),
+            CASE WHEN p_pinned THEN pgrelay._node() END, greatest(p_run_at, v_now), coalesce(p_first_id, v_id),
+            p_channel_key, pgrelay._group_key(p_channel_key, p_key, p_payload), p_key);
+    IF NOT pgrelay._nobody_asleep() THEN
+        PERFORM pgrelay._wake(p_channel_key, v_id);
+    END IF;
+    RETURN v_id;
+END $$;
+
+-- Folds an event into its waiting twin and returns the twin's id, or NULL if the event needs a row of its own.
+-- The twin stays locked until the caller commits, so its run sees the caller's work.
+CREATE OR REPLACE FUNCTION pgrelay._merge(
+    p_channel_key bigint, p_payload text, p_run_at timestamptz, p_expire_at timestamptz, p_key text)
+RETURNS bigint LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    v_now  timestamptz := clock_timestamp();
+    v_twin bigint;
+BEGIN
+    -- A stricter level would fail on a twin that has run since its snapshot.
+    IF current_setting('transaction_isolation') NOT IN ('read committed', 'read uncommitted') THEN
+        RETURN NULL;
+    END IF;
+    -- Only the newest twin is tried, so producers stop locking an event as soon as it has a successor.
+    SELECT q.id INTO v_twin
+    FROM pgrelay.queue q
+    WHERE q.group_key = pgrelay._group_key(p_channel_key, p_key, p_payload) AND q.dispatched_at IS NULL
+      AND q.place BETWEEN CASE WHEN p_run_at > v_now THEN p_run_at ELSE '-infinity' END AND greatest(p_run_at, v_now)
+      AND q.run_at <= greatest(p_run_at, v_now)
+      AND (q.expire_at IS NULL OR q.expire_at > v_now)
+      AND q.owner_node = pgrelay._node()
+      AND coalesce(q.event_key, q.payload) IS NOT DISTINCT FROM coalesce(p_key, p_payload)
+    ORDER BY q.place DESC, q.first_id DESC LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    PERFORM FROM pgrelay.queue q
+    WHERE q.id = v_twin AND pgrelay._is_pending(q.dispatched_at)
+      AND NOT EXISTS (SELECT FROM pgrelay.wanted w WHERE w.queue_id = v_twin)
+      AND NOT EXISTS (SELECT FROM pgrelay.cancel_requests c WHERE c.first_id = q.first_id)
+    FOR UPDATE OF q SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    -- The lock is all that an unchanged twin needs; rewriting it would leave a dead row per call.
+    UPDATE pgrelay.queue q
+    SET payload = p_payload, event_key = p_key, merged = true,
+        expire_at = CASE WHEN q.expire_at IS NOT NULL AND p_expire_at IS NOT NULL THEN greatest(q.expire_at, p_expire_at) END
+    WHERE q.id = v_twin
+      AND (NOT q.merged OR q.payload IS DISTINCT FROM p_payload OR q.expire_at < coalesce(p_expire_at, 'infinity'));
+    PERFORM pgrelay._wake(p_channel_key, v_twin);
+    RETURN v_twin;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.notify(
+    p_channel text, p_payload text DEFAULT '', p_run_at timestamptz DEFAULT now(), p_expire_at timestamptz DEFAULT NULL,
+    p_deduplicate boolean DEFAULT false, p_key text DEFAULT NULL)
+RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_channel     text;
+    v_channel_key bigint;
+    v_pinned      boolean;
+    v_id          bigint;
+BEGIN
+    SELECT channel, channel_key, node_restricted INTO v_channel, v_channel_key, v_pinned
+    FROM pgrelay.actions
+    WHERE lower(channel) = pgrelay._fold(p_channel) AND active AND NOT pgrelay._is_notifier_channel(channel, action_type);
+    IF NOT FOUND OR pgrelay._too_large(p_payload) OR pgrelay._too_large(p_key) THEN
+        SELECT channel, channel_key, node_restricted INTO v_channel, v_channel_key, v_pinned
+        FROM pgrelay._open_channel(p_channel, p_payload, p_key);
+    END IF;
+    IF p_deduplicate THEN
+        v_id := pgrelay._merge(v_channel_key, p_payload, p_run_at, p_expire_at, p_key);
+    END IF;
+    RETURN coalesce(v_id, pgrelay._enqueue(v_channel, v_channel_key, v_pinned, p_payload, p_run_at, p_expire_at, p_key, NULL));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.notify_many(
+    p_channel text, p_payloads text[], p_run_at timestamptz DEFAULT now(), p_expire_at timestamptz DEFAULT NULL)
+RETURNS SETOF bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a     pgrelay.actions := pgrelay._open_channel(
+              p_channel, (SELECT p FROM unnest(p_payloads) p WHERE pgrelay._too_large(p) LIMIT 1), NULL);
+    v_now timestamptz := pgrelay._queue_time();
+BEGIN
+    RETURN QUERY
+    WITH numbered AS MATERIALIZED (SELECT pgrelay._next_id() AS id, p AS payload FROM unnest(p_payloads) p)
+    INSERT INTO pgrelay.queue (id, channel, payload, queued_at, run_at, expire_at, owner_node, run_in_node,
+                               place, first_id, channel_key, group_key)
+    SELECT n.id, a.channel, n.payload, v_now, coalesce(p_run_at, now()), p_expire_at, pgrelay._node(),
+           CASE WHEN a.node_restricted THEN pgrelay._node() END, greatest(p_run_at, v_now), n.id,
+           a.channel_key, pgrelay._group_key(a.channel_key, NULL, n.payload)
+    FROM numbered n
+    RETURNING id;
+    PERFORM pgrelay._wake();
+END $$;

@@ -1,0 +1,46 @@
+-- The value of one of our own options: an interval, or NULL when it is switched off.
+CREATE OR REPLACE FUNCTION pgrelay._parse_duration(p_name text, p_value text) RETURNS interval
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pgrelay._fold(p_value) IN ('keep', 'off', '') THEN
+        RETURN NULL;
+    END IF;
+    -- A bare number would be read as seconds, which is rarely what was meant.
+    IF p_value ~ '^\s*[0-9.]*[1-9][0-9.]*\s*$' THEN
+        RAISE invalid_datetime_format;
+    END IF;
+    PERFORM pgrelay._check_range(p_name, p_value::interval, interval '0', interval '100 years');
+    RETURN p_value::interval;
+EXCEPTION WHEN invalid_datetime_format OR interval_field_overflow OR datetime_field_overflow THEN
+    RAISE EXCEPTION USING ERRCODE = '22023',
+        MESSAGE = format('%s is %s, which is not an interval with a unit', p_name, pgrelay._shown(p_value)),
+        HINT = 'Give one such as ''7 days'', or ''off''.';
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._duration_option(p_name text, p_default text) RETURNS interval
+LANGUAGE sql AS $$
+    SELECT pgrelay._parse_duration(p_name, coalesce((SELECT option_value FROM pgrelay.options WHERE option_name = p_name), p_default))
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.set_option(p_name text, p_value text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_name text := pgrelay._new_name('option', p_name);
+    v_ours text[] := '{pg_relay.queue_retention,pg_relay.log_retention,pg_relay.adopt_after}';
+BEGIN
+    IF p_value IS NULL THEN
+        PERFORM pgrelay._refuse('22004', format('the value of option "%s" is NULL', v_name), 'Give a text value.');
+    ELSIF v_name = ANY (v_ours) THEN
+        PERFORM pgrelay._parse_duration(v_name, p_value);
+    ELSIF lower(v_name) = ANY (v_ours) THEN
+        PERFORM pgrelay._refuse('22023', format('option "%s" would have no effect: names are case-sensitive', v_name),
+            format('Write it as "%s".', lower(v_name)));
+    END IF;
+    INSERT INTO pgrelay.options (option_name, option_value) VALUES (v_name, p_value)
+    ON CONFLICT (option_name) DO UPDATE SET option_value = p_value, updated_at = now(), updated_by = session_user;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.get_option(p_name text) RETURNS text
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT option_value FROM pgrelay.options WHERE option_name = pgrelay._trim(p_name)
+$$;

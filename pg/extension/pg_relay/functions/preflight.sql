@@ -1,0 +1,34 @@
+-- The role that preflight() checks by default. A definer function cannot see its caller, but it can see SET ROLE.
+CREATE OR REPLACE FUNCTION pgrelay._preflight_role() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN pg_has_role(caller, n.nspowner, 'USAGE') THEN 'pgrelay' ELSE caller END
+    FROM pg_namespace n, coalesce(nullif(current_setting('role'), 'none'), session_user::text) caller
+    WHERE n.nspname = 'pgrelay'
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.preflight(p_role text DEFAULT NULL)
+RETURNS TABLE (check_name text, status text, detail text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_name text := coalesce(pgrelay._trim(p_role), pgrelay._preflight_role());
+    v_fix  text := format('run SELECT pgrelay.grant_relay(%L) as the owner of schema pgrelay', v_name);
+    r      record;
+BEGIN
+    SELECT oid, rolsuper INTO r FROM pg_roles WHERE rolname = v_name;
+    IF NOT FOUND THEN
+        RETURN QUERY SELECT 'role', 'error', format('role "%s" does not exist: run CREATE ROLE %I LOGIN, then %s', v_name, v_name, v_fix);
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT 'role', CASE WHEN r.rolsuper THEN 'warn' ELSE 'ok' END,
+        CASE WHEN r.rolsuper THEN format('role "%s" is a superuser, and so is every action: connect as pgrelay instead', v_name)
+             ELSE format('role "%s" exists', v_name) END;
+
+    RETURN QUERY
+    SELECT g.name, CASE WHEN g.held THEN 'ok' ELSE 'error' END,
+           CASE WHEN g.held THEN 'granted' ELSE format('role "%s" lacks %s: %s', v_name, g.privilege, v_fix) END
+    FROM (SELECT 'grant:schema', 'USAGE on schema pgrelay', has_schema_privilege(r.oid, 'pgrelay', 'USAGE')
+          UNION ALL
+          (SELECT 'grant:' || p.proname, 'EXECUTE on pgrelay.' || p.proname, has_function_privilege(r.oid, p.oid, 'EXECUTE')
+           FROM pgrelay._bundle('relay') b JOIN pg_proc p ON p.oid = b ORDER BY p.proname)) g(name, privilege, held);
+    RETURN QUERY SELECT * FROM pgrelay._preflight_companions(r.oid);
+END $$;

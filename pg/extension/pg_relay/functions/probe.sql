@@ -1,0 +1,70 @@
+-- The public view of what is waiting to run.
+
+-- Every channel that has pending events, registered or not, with the place of its first. One index probe each.
+CREATE OR REPLACE FUNCTION pgrelay._relay_survey() RETURNS TABLE (channel_key bigint, place timestamptz)
+LANGUAGE sql STABLE SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+    WITH RECURSIVE heads AS (
+        (SELECT q.channel_key, q.place FROM pgrelay.queue q
+         WHERE q.channel_key >= (-9223372036854775807 - 1) AND q.dispatched_at IS NULL
+         ORDER BY q.channel_key, q.place LIMIT 1)
+        UNION ALL
+        SELECT n.* FROM heads h, LATERAL (
+            SELECT q.channel_key, q.place FROM pgrelay.queue q
+            WHERE q.channel_key > h.channel_key AND q.dispatched_at IS NULL
+            ORDER BY q.channel_key, q.place LIMIT 1) n)
+    SELECT * FROM heads
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._has_work(p_scope text, p_now timestamptz) RETURNS boolean
+LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    SELECT EXISTS (
+        SELECT FROM pgrelay._relay_survey() s
+        LEFT JOIN pgrelay.actions a USING (channel_key)
+        CROSS JOIN LATERAL (
+            SELECT FROM pgrelay.queue q
+            WHERE q.channel_key = s.channel_key AND q.dispatched_at IS NULL AND q.place BETWEEN s.place AND p_now
+              AND q.run_at <= p_now AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
+            LIMIT 1) due
+        WHERE a.paused IS NOT TRUE)
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.queue_has_work() RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._has_work('all', clock_timestamp())
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.queue_probe(p_mode text DEFAULT 'single')
+RETURNS TABLE (has_work boolean, reload_token uuid, paused boolean)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pgrelay._has_work(pgrelay._scope(p_mode), clock_timestamp()), f.reload_token, pgrelay._fleet_paused()
+    FROM pgrelay.processor_control f
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay.queue_pending_ids(p_mode text DEFAULT 'single', p_limit integer DEFAULT NULL)
+RETURNS TABLE (id bigint, action_type text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    v_now   timestamptz := clock_timestamp();
+    v_scope text := pgrelay._scope(p_mode);
+BEGIN
+    PERFORM pgrelay._check_range('p_limit', p_limit, 0, 2147483647);
+    RETURN QUERY
+    WITH heads AS (
+        SELECT DISTINCT ON (w.channel_key, g.key) w.id, a.action_type
+        FROM pgrelay.queue w
+        LEFT JOIN pgrelay.actions a USING (channel_key)
+        CROSS JOIN LATERAL (SELECT CASE a.concurrency_mode WHEN 'channel' THEN 0 WHEN 'channel_payload' THEN w.group_key
+                                   ELSE w.id END) g(key)
+        WHERE w.dispatched_at IS NULL AND w.place <= v_now AND a.paused IS NOT TRUE
+          AND pgrelay._in_scope(v_scope, w.owner_node, w.run_in_node)
+        ORDER BY w.channel_key, g.key, w.place, w.first_id)
+    SELECT q.id, h.action_type
+    FROM heads h
+    JOIN pgrelay.queue q ON q.id = h.id
+    LEFT JOIN pgrelay.action_types t ON t.action_type = h.action_type
+    WHERE q.run_at <= v_now AND pgrelay._is_pending(q.dispatched_at)
+    ORDER BY t.run_order, q.run_at, q.queued_at, q.id
+    LIMIT p_limit
+    FOR UPDATE OF q SKIP LOCKED;
+END $$;

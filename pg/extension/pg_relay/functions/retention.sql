@@ -1,0 +1,111 @@
+-- Removing what is done and old. Nothing here waits for a lock or touches a pending event.
+
+-- Stands in for a foreign key with ON DELETE SET NULL, which every notify() would pay for.
+CREATE OR REPLACE FUNCTION pgrelay._orphan_retries() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE pgrelay.queue SET parent_id = NULL
+    WHERE id = ANY (ARRAY(
+        SELECT child.id FROM gone, LATERAL (
+            SELECT c.id FROM pgrelay.queue c WHERE c.first_id = gone.first_id AND c.first_id <> c.id AND c.parent_id = gone.id
+            OFFSET 0) child));
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER orphan_retries AFTER DELETE ON pgrelay.queue REFERENCING OLD TABLE AS gone
+    FOR EACH STATEMENT EXECUTE FUNCTION pgrelay._orphan_retries();
+
+-- Looks at the next p_limit queue rows after p_after. last_id is NULL once the old rows are exhausted.
+-- An id is never ahead of the time at which it was issued, so the primary key finds the old rows.
+CREATE OR REPLACE FUNCTION pgrelay._purge_queue(p_before timestamptz, p_after bigint, p_limit integer, OUT removed bigint, OUT last_id bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_ids bigint[] := ARRAY(
+        SELECT id FROM pgrelay.queue WHERE id > p_after AND id <= (greatest(0, pgrelay._ticks_at(p_before) + 4096) << 10)
+        ORDER BY id LIMIT p_limit);
+BEGIN
+    DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
+        SELECT q.id FROM pgrelay.queue q
+        WHERE q.id = ANY (v_ids) AND q.dispatched_at < p_before
+          -- Unlinking a pending retry would need its lock.
+          AND NOT EXISTS (SELECT FROM pgrelay.queue c
+                          WHERE c.first_id = q.first_id AND c.first_id <> c.id AND pgrelay._is_pending(c.dispatched_at) OFFSET 0)
+        FOR UPDATE OF q SKIP LOCKED));
+    GET DIAGNOSTICS removed = ROW_COUNT;
+    last_id := v_ids[p_limit];
+END $$;
+
+-- Removes up to p_limit log rows from p_after on. last_at is NULL once the old rows are exhausted.
+CREATE OR REPLACE FUNCTION pgrelay._purge_log(p_before timestamptz, p_after timestamptz, p_limit integer, OUT removed bigint, OUT last_at timestamptz)
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH gone AS (
+        DELETE FROM pgrelay.log WHERE id = ANY (ARRAY(
+            SELECT id FROM pgrelay.log WHERE actioned_at >= p_after AND actioned_at < p_before
+            ORDER BY actioned_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
+        RETURNING id, status, actioned_at),
+    unmarked AS (DELETE FROM pgrelay.replays WHERE log_id = ANY (ARRAY(SELECT id FROM gone WHERE status <> 'ok')))
+    SELECT count(*), CASE WHEN count(*) = p_limit THEN max(actioned_at) END INTO removed, last_at FROM gone;
+END $$;
+
+-- Drops the notes about events that have since been closed.
+CREATE OR REPLACE FUNCTION pgrelay._purge_notes() RETURNS void
+LANGUAGE sql AS $$
+    DELETE FROM pgrelay.suspects WHERE ctid = ANY (ARRAY(
+        SELECT s.ctid FROM pgrelay.suspects s
+        WHERE NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = s.queue_id AND pgrelay._is_pending(q.dispatched_at) OFFSET 0)
+        FOR UPDATE SKIP LOCKED));
+    DELETE FROM pgrelay.wanted WHERE ctid = ANY (ARRAY(
+        SELECT w.ctid FROM pgrelay.wanted w
+        WHERE NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = w.queue_id AND pgrelay._is_pending(q.dispatched_at) OFFSET 0)
+        FOR UPDATE SKIP LOCKED));
+$$;
+
+-- One small step of a retention pass. The caller passes the positions back until more is false.
+CREATE OR REPLACE FUNCTION pgrelay._relay_purge(
+    p_mode text, INOUT queue_after bigint, INOUT log_after timestamptz, OUT more boolean)
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    v_queue_before timestamptz := now() - pgrelay._duration_option('pg_relay.queue_retention', '7 days');
+    v_log_before   timestamptz := now() - pgrelay._duration_option('pg_relay.log_retention', 'keep');
+BEGIN
+    PERFORM pgrelay._purge_notes();
+    more := false;
+    IF NOT pgrelay._is_coordinator(p_mode) OR NOT pg_try_advisory_xact_lock(19680306, 4) THEN
+        RETURN;
+    END IF;
+    queue_after := (pgrelay._purge_queue(v_queue_before, queue_after, 2000)).last_id;
+    log_after := (pgrelay._purge_log(v_log_before, log_after, 2000)).last_at;
+    more := v_log_before IS NOT NULL AND pgrelay._purge_companions(v_log_before, 2000);
+    more := more OR queue_after IS NOT NULL OR log_after IS NOT NULL;
+END $$;
+
+-- Removes dispatched queue rows and log rows older than the interval, and returns how many.
+CREATE OR REPLACE FUNCTION pgrelay.purge(p_older_than interval) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    v_before  timestamptz;
+    v_id      bigint := 0;
+    v_at      timestamptz := '-infinity';
+    v_removed bigint;
+    v_total   bigint := 0;
+BEGIN
+    IF p_older_than IS NULL THEN
+        PERFORM pgrelay._refuse('22004', 'p_older_than is NULL', 'Give an interval such as ''30 days''.');
+    END IF;
+    PERFORM pgrelay._check_range('p_older_than', p_older_than, interval '0', interval '100 years');
+    v_before := clock_timestamp() - p_older_than;
+    WHILE v_id IS NOT NULL LOOP
+        SELECT removed, last_id INTO v_removed, v_id FROM pgrelay._purge_queue(v_before, v_id, 10000);
+        v_total := v_total + v_removed;
+    END LOOP;
+    WHILE v_at IS NOT NULL LOOP
+        SELECT removed, last_at INTO v_removed, v_at FROM pgrelay._purge_log(v_before, v_at, 10000);
+        v_total := v_total + v_removed;
+    END LOOP;
+    WHILE pgrelay._purge_companions(v_before, 10000) LOOP
+    END LOOP;
+    RETURN v_total;
+END $$;

@@ -1,0 +1,155 @@
+-- Running SQL actions. These routines have the caller's rights and search_path, because the action must,
+-- so every name in them is qualified.
+
+-- The caller's search_path without our schema, which "$user" would name for the role pgrelay.
+CREATE OR REPLACE FUNCTION pgrelay._relay_action_path() RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(pg_catalog.string_agg(m[1], ', '), '""')
+    FROM pg_catalog.regexp_matches(pg_catalog.current_setting('search_path'), '(?:"[^"]*")+|[^,\s]+', 'g') m
+    WHERE pg_catalog.lower(m[1]) NOT IN ('pgrelay', '"pgrelay"')
+      AND (m[1] NOT IN ('"$user"', '$user') OR current_user <> 'pgrelay')
+$$;
+
+-- Undoes what an action may have left in a worker's session, apart from its role: that must be reset first.
+CREATE OR REPLACE FUNCTION pgrelay._relay_clean(p_path text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RESET ALL;
+    UNLISTEN *;
+    DEALLOCATE ALL;
+    EXECUTE 'CLOSE ALL';
+    DISCARD TEMP;
+    RETURN pg_catalog.pg_advisory_unlock_all() IS NOT NULL AND pg_catalog.set_config('search_path', p_path, false) IS NOT NULL;
+END $$;
+
+-- A worker's fast path: runs events in turn, each in a transaction of its own, until p_limit have run, p_budget is
+-- spent or one fails. Events missing from the results were not tried.
+--
+-- A cancel is not recorded here but reported as 'interrupted': only the Processor knows whether it sent it.
+CREATE OR REPLACE PROCEDURE pgrelay._relay_run(
+    p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_path text, p_budget interval,
+    INOUT results pgrelay._result[], INOUT interruption text)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_until  timestamp with time zone := pg_catalog.statement_timestamp() + p_budget;
+    v_id     bigint;
+    v_ran    integer := 0;
+    v_acting boolean := pgrelay._relay_clean(p_path);
+    c        pgrelay._claim;
+    r        pgrelay._result;
+BEGIN
+    FOREACH v_id IN ARRAY p_ids LOOP
+        c := pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true);
+        IF c.status IS NOT NULL THEN
+            r := ROW(v_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
+        ELSE
+            v_ran := v_ran + 1;
+            BEGIN
+                v_acting := pg_catalog.set_config('pgrelay.event', v_id::pg_catalog.text, true) IS NOT NULL;
+                EXECUTE c.action USING c.payload;
+                SET CONSTRAINTS ALL IMMEDIATE;
+                RESET ROLE;
+                v_acting := NOT pgrelay._relay_clean(p_path);
+                r := pgrelay._relay_succeed(c);
+            EXCEPTION
+                WHEN query_canceled THEN
+                    interruption := CASE WHEN v_acting THEN SQLERRM END;
+                    r := ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, pgrelay._relay_elapsed(c))::pgrelay._result;
+                WHEN OTHERS OR assert_failure THEN
+                    -- A conflict over our own bookkeeping is not the event's fault, and costs it nothing.
+                    r := CASE WHEN NOT v_acting AND SQLSTATE LIKE '40%'
+                         THEN ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, NULL)::pgrelay._result
+                         ELSE pgrelay._relay_record(v_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
+                                                    pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL) END;
+            END;
+        END IF;
+        results := pg_catalog.array_append(results, r);
+        IF r.sqlstate IS NOT NULL THEN
+            IF r.status = 'interrupted' THEN
+                ROLLBACK;
+            END IF;
+            PERFORM pgrelay._relay_clean(p_path);
+            COMMIT;
+            RETURN;
+        END IF;
+        COMMIT;
+        EXIT WHEN v_ran >= p_limit OR r.status = 'throttled' OR pg_catalog.clock_timestamp() > v_until;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._relay_elapsed(c pgrelay._claim) RETURNS double precision
+LANGUAGE sql AS $$ SELECT pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - c.started_at) * 1000 $$;
+
+-- Runs a batch in the caller's transaction, with no savepoints. Any failure fails the call; the worker then runs
+-- the events one by one, and only those runs count.
+CREATE OR REPLACE FUNCTION pgrelay._relay_run_batch(
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_path text)
+RETURNS pgrelay._result[] LANGUAGE plpgsql AS $$
+DECLARE
+    v_clean   boolean := pgrelay._relay_clean(p_path);
+    v_claims  pgrelay._claim[];
+    v_results pgrelay._result[];
+    v_ended   timestamp with time zone[] := '{}';
+    c         pgrelay._claim;
+BEGIN
+    SELECT pg_catalog.array_agg(b) FILTER (WHERE b.status IS NULL),
+           pg_catalog.array_agg(ROW(b.id, b.status, b.log_id, NULL, NULL, NULL)::pgrelay._result) FILTER (WHERE b.status IS NOT NULL)
+    INTO v_claims, v_results
+    FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) b;
+    IF v_claims IS NULL THEN
+        RETURN v_results;
+    END IF;
+
+    FOREACH c IN ARRAY v_claims LOOP
+        v_clean := pg_catalog.set_config('pgrelay.event', c.id::pg_catalog.text, true) IS NULL;
+        EXECUTE c.action USING c.payload;
+        v_ended := pg_catalog.array_append(v_ended, pg_catalog.clock_timestamp());
+    END LOOP;
+    SET CONSTRAINTS ALL IMMEDIATE;
+    RESET ROLE;
+    PERFORM pgrelay._relay_clean(p_path) WHERE NOT v_clean;
+    RETURN pg_catalog.array_cat(v_results, pgrelay._relay_succeed_batch(v_claims, v_ended));
+END $$;
+
+-- Runs one event in the caller's own transaction and session, and leaves their role and search_path as they were.
+CREATE OR REPLACE FUNCTION pgrelay.process_one(p_id bigint, p_mode text DEFAULT 'single')
+RETURNS TABLE (channel text, outcome text, log_id bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    v_path   pg_catalog.text := pg_catalog.current_setting('search_path');
+    v_role   pg_catalog.text := pg_catalog.current_setting('role');
+    v_acting boolean := true;
+    c        pgrelay._claim := pgrelay._relay_claim(p_id, p_mode, NULL, NULL, true);
+    r        pgrelay._result := ROW(p_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
+BEGIN
+    IF c.status IS NULL THEN
+        BEGIN
+            PERFORM pg_catalog.set_config('search_path', pgrelay._relay_action_path(), true),
+                    pg_catalog.set_config('pgrelay.event', p_id::pg_catalog.text, true);
+            EXECUTE c.action USING c.payload;
+            -- Rolled back, so that constraints stay deferred for the rest of the caller's transaction.
+            BEGIN
+                SET CONSTRAINTS ALL IMMEDIATE;
+                RAISE SQLSTATE 'RL000';
+            EXCEPTION WHEN SQLSTATE 'RL000' THEN
+                v_acting := false;
+            END;
+            PERFORM pg_catalog.set_config('role', v_role, false) WHERE pg_catalog.current_setting('role') <> v_role;
+            PERFORM pg_catalog.set_config('search_path', v_path, true), pg_catalog.set_config('pgrelay.event', '', true);
+            r := pgrelay._relay_succeed(c);
+        EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
+            r := pgrelay._relay_record(p_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
+                                       pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL);
+        END;
+    END IF;
+    RETURN QUERY SELECT c.channel, CASE r.status WHEN 'throttled' THEN 'skipped' WHEN 'max_retries_exceeded' THEN 'error'
+                                   WHEN 'post_process_error' THEN 'error' ELSE r.status END, r.log_id;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay.current_event()
+RETURNS TABLE (id bigint, first_id bigint, channel text, retry_count integer, queued_at timestamptz)
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    SELECT q.id, q.first_id, q.channel, q.retry_count, q.queued_at
+    FROM pgrelay.queue q WHERE q.id = nullif(current_setting('pgrelay.event', true), '')::bigint;
+END $$;

@@ -1,0 +1,85 @@
+-- Advisory locks as signals between producers, workers and Processors. Unlike rows, they show before the commit.
+--
+--   (19680305, slot)   a Processor's instance slot
+--   (19680306, 0)      exclusive: a Processor is asleep; shared: a producer may be about to commit
+--   (19680306, 1..)    short critical sections
+--   (19680307, stamp)  this backend has been running an event since the stamp; its id is held as a one-key lock
+--   (19680308, stamp)  this transaction, begun at the stamp, has queued events
+
+-- A time as a lock key: milliseconds, wrapping every 24 days.
+CREATE OR REPLACE FUNCTION pgrelay._stamp(p_time timestamptz) RETURNS integer
+LANGUAGE sql STABLE AS $$ SELECT (floor(date_part('epoch', p_time) * 1000)::bigint & 2147483647)::integer $$;
+
+-- The latest time up to p_now that has this stamp.
+CREATE OR REPLACE FUNCTION pgrelay._stamp_time(p_stamp bigint, p_now timestamptz) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT p_now - (((pgrelay._stamp(p_now) - p_stamp) & 2147483647) + 1) * interval '1 millisecond'
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._advisory_locks()
+RETURNS TABLE (pid integer, class bigint, key bigint, two_keys boolean)
+LANGUAGE sql AS $$
+    SELECT l.pid, l.classid::bigint, l.objid::bigint, l.objsubid = 2
+    FROM pg_locks l
+    WHERE l.locktype = 'advisory' AND l.granted
+      AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;
+
+CREATE OR REPLACE FUNCTION pgrelay._nobody_asleep() RETURNS boolean
+LANGUAGE sql AS $$ SELECT pg_try_advisory_xact_lock_shared(19680306, 0) $$;
+
+-- Wakes a sleeping Processor when this transaction commits. NOTIFY serialises commits, so it is sent only to a
+-- sleeper; a transaction that sends none holds the shared lock, which keeps Processors from falling asleep.
+CREATE OR REPLACE FUNCTION pgrelay._wake(p_channel_key bigint DEFAULT NULL, p_id bigint DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF pgrelay._nobody_asleep() THEN
+        RETURN;
+    ELSIF p_id IS NULL THEN
+        PERFORM pg_notify('pg_relay', '');
+    ELSIF current_setting('pgrelay.woken', true) IS DISTINCT FROM 'on' THEN
+        -- The first event is named, which saves the Processor a read.
+        PERFORM pg_notify('pg_relay', p_channel_key || ' ' || p_id), set_config('pgrelay.woken', 'on', true);
+    END IF;
+END $$;
+
+-- Tries to fall asleep, or gets up. Returns the new state: 'asleep', 'awake', or 'beside' another sleeper.
+CREATE OR REPLACE FUNCTION pgrelay._rest(p_sleep boolean, p_asleep boolean) RETURNS text
+LANGUAGE sql AS $$
+    SELECT CASE
+        WHEN p_asleep AND p_sleep THEN 'asleep'
+        WHEN p_asleep THEN CASE WHEN pg_advisory_unlock(19680306, 0) IS NOT NULL THEN 'awake' END
+        -- A transaction that has sent a NOTIFY cannot be prepared.
+        WHEN NOT p_sleep OR current_setting('max_prepared_transactions') <> '0' THEN 'awake'
+        WHEN pg_try_advisory_lock(19680306, 0) THEN 'asleep'
+        WHEN pgrelay._nobody_asleep() THEN 'awake'
+        ELSE 'beside'
+    END
+$$;
+
+-- The time to give a new event. The transaction is announced first, which is what makes _horizon() safe.
+CREATE OR REPLACE FUNCTION pgrelay._queue_time() RETURNS timestamptz
+LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_try_advisory_xact_lock_shared(19680308, pgrelay._stamp(now())) IS NOT NULL
+                THEN clock_timestamp() END
+$$;
+
+-- No event that commits after this call has an earlier place. So what a later read finds empty below the horizon
+-- stays empty, and its dead index entries need not be read again. NULL in a cluster: replicated rows come unannounced.
+CREATE OR REPLACE FUNCTION pgrelay._horizon() RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_before timestamptz := clock_timestamp();
+BEGIN
+    IF pgrelay._node() <> 0 THEN
+        RETURN NULL;
+    END IF;
+    RETURN least(v_before, (SELECT min(pgrelay._stamp_time(key, v_before + interval '1 minute'))
+                            FROM pgrelay._advisory_locks() WHERE two_keys AND class = 19680308));
+END $$;
+
+-- Shows running() that this transaction works on the event.
+CREATE OR REPLACE FUNCTION pgrelay._show_running(p_id bigint, p_since timestamptz) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT pg_try_advisory_xact_lock_shared(p_id) AND pg_try_advisory_xact_lock_shared(19680307, pgrelay._stamp(p_since))
+$$;

@@ -1,0 +1,30 @@
+CREATE SEQUENCE pgrelay.log_ids;
+
+CREATE TABLE pgrelay.log (
+    -- The node in the upper bits keeps replicated rows apart.
+    id          bigint PRIMARY KEY DEFAULT (pgrelay._node()::bigint << 53) | nextval('pgrelay.log_ids'),
+    channel     text NOT NULL,
+    payload     text,
+    status      text NOT NULL,
+    error       text,
+    elapsed_ms  bigint,
+    queue_id    bigint NOT NULL,
+    actioned_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    sqlstate    text,
+    detail      text,
+    -- With these a failure can be replayed after its queue row has been purged.
+    first_id    bigint,
+    retry_count integer NOT NULL DEFAULT 0,
+    event_key   text
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_insert_scale_factor = 0.05, vacuum_truncate = false);
+
+CREATE INDEX log_time ON pgrelay.log (actioned_at);
+CREATE INDEX log_event ON pgrelay.log (queue_id);
+CREATE INDEX log_trouble ON pgrelay.log (actioned_at) WHERE status <> 'ok';
+
+-- Log rows that replay() has used up. Apart from the log, which is insert-only.
+CREATE TABLE pgrelay.replays (
+    log_id      bigint PRIMARY KEY,
+    queue_id    bigint NOT NULL,
+    replayed_at timestamptz NOT NULL DEFAULT now()
+);
