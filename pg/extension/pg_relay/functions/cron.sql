@@ -19,7 +19,12 @@ DECLARE
     v_new       interval := pgrelay._cron_offset(v_change, p_zone);
     v_middle    timestamptz;
 BEGIN
-    WHILE v_old <> v_new AND v_change - v_unchanged > interval '1 second' LOOP
+    IF v_old = v_new THEN
+        RETURN QUERY SELECT (p_day + make_time(h, m, 0) - v_old) AT TIME ZONE 'UTC' FROM unnest(p_hours) AS h, unnest(p_minutes) AS m;
+        RETURN;
+    END IF;
+
+    WHILE v_change - v_unchanged > interval '1 second' LOOP
         v_middle := to_timestamp(floor((extract(epoch FROM v_unchanged) + extract(epoch FROM v_change)) / 2));
         IF pgrelay._cron_offset(v_middle, p_zone) = v_old THEN
             v_unchanged := v_middle;
