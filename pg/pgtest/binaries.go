@@ -1,6 +1,7 @@
 package pgtest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,9 @@ func (from installation) relocate(t T, root string) installation {
 	makeDir(t, root, to.bin)
 	program, err := os.ReadFile(filepath.Join(from.bin, "postgres"))
 	check(t, "read the server program", err)
+	// conda's builds do not: they hold the path in a zero-padded field, which conda itself rewrites.
+	padding := strings.Repeat("\x00", len(to.share)-len(from.share)+1)
+	program = bytes.ReplaceAll(program, []byte(from.share+padding), []byte(to.share+"\x00"))
 	// A child forked meanwhile would hold the file open for writing, and so keep it from running.
 	syscall.ForkLock.RLock()
 	err = os.WriteFile(filepath.Join(to.bin, "postgres"), program, 0o700)

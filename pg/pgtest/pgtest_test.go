@@ -107,7 +107,9 @@ func TestRunCleansUpAndReturnsTheFailure(t *testing.T) {
 	err := pgtest.Run(func(t pgtest.T) {
 		t.Cleanup(func() { order = append(order, "first") })
 		t.Cleanup(func() { order = append(order, "second") })
-		t.Fatalf("broke at step %d", 3)
+		if order == nil {
+			t.Fatalf("broke at step %d", 3)
+		}
 		order = append(order, "went on")
 	})
 	require.EqualError(t, err, "broke at step 3")
