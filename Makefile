@@ -1,0 +1,30 @@
+# PG_VERSION=15 or 18 picks a PostgreSQL, PG_BIN=DIR names one; see docs/development.md.
+WITH_POSTGRES := .ci/with-postgres
+WITH_PROGRAMS := $(WITH_POSTGRES) .ci/with-programs
+
+.PHONY: build test lint lint-go lint-sql demo chaos bench
+
+build:
+	go build -o bin/ ./cmd/pg_relay
+
+test:
+	$(WITH_PROGRAMS) .ci/programs go test -race -timeout 30m ./...
+
+lint: lint-go lint-sql
+
+lint-go:
+	.ci/lint-go
+
+lint-sql:
+	$(WITH_PROGRAMS) .ci/lint-programs go test -tags sqllint -run TestPlpgsqlCheck ./pg/extension
+
+demo:
+	@$(WITH_POSTGRES) go run ./cmd/demo
+
+chaos:
+	$(WITH_PROGRAMS) .ci/programs go test ./cmd/pg_relay -run TestChaos -timeout 3h -v -args -chaos.full
+
+bench:
+	$(WITH_POSTGRES) go run ./cmd/benchsuite
+
+-include deploy/*.mk
