@@ -19,19 +19,31 @@ quietly() {
 	output=$("$@" 2>&1 </dev/null) || { say "$output"; return 1; }
 }
 
-# user_apt PROGRAM ARGUMENT...: apt with package lists of the user's own, which needs no root.
-user_apt() {
+# apt_run PROGRAM ARGUMENT...: runs one of apt's programs; without root, on package lists of the user's own.
+apt_run() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+		return
+	fi
 	apt_program=$1
 	shift
+	mkdir -p "$cache/apt/lists/partial"
 	"$apt_program" -o Dir::State::Lists="$cache/apt/lists" -o Dir::Cache="$cache/apt" -o Debug::NoLocking=1 "$@"
+}
+
+# One unreachable source fails the update, yet the others may have what we need.
+apt_update() { has apt-get && { quietly apt_run apt-get update || true; }; }
+
+# debian_major: prints the version of PostgreSQL that this distribution ships.
+debian_major() {
+	apt_update && apt_run apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9][0-9]*\)$/\1/p'
 }
 
 # from_debian PACKAGE...: installs as root; otherwise unpacks them, with what they lack, under $debs.
 from_debian() (
-	has apt-get || exit 1
 	umask 022
+	apt_update || exit 1
 	if [ "$(id -u)" = 0 ]; then
-		quietly apt-get update || exit 1
 		apt-get install --simulate "$@" >/dev/null 2>&1 || exit 1
 		say "Installing $* with apt"
 		# Only the programs are wanted, not a system-wide cluster on port 5432.
@@ -46,15 +58,14 @@ from_debian() (
 		quietly apt-get install --yes --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"
 		exit
 	fi
-	mkdir -p "$cache/apt/lists/partial" "$debs"
-	quietly user_apt apt-get update || exit 1
-	plan=$(user_apt apt-get install --simulate --reinstall --no-install-recommends "$@" 2>/dev/null) || exit 1
+	mkdir -p "$debs"
+	plan=$(apt_run apt-get install --simulate --reinstall --no-install-recommends "$@" 2>/dev/null) || exit 1
 	say "Unpacking $* into $debs"
 	work=$(mktemp -d "$cache/download.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 	cd "$work" || exit 1
 	# shellcheck disable=SC2046 # one word for each package
-	quietly user_apt apt-get download $(echo "$plan" | awk '$1 == "Inst" { print $2 }') || exit 1
+	quietly apt_run apt-get download $(echo "$plan" | awk '$1 == "Inst" { print $2 }') || exit 1
 	for deb in *.deb; do dpkg-deb --extract "$deb" "$debs" || exit 1; done
 )
 

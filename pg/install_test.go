@@ -66,6 +66,16 @@ func TestInstallCreatesTheRoleWhenItMay(t *testing.T) {
 		"SELECT rolcanlogin, has_function_privilege(oid, 'pgrelay._holds_relay()', 'EXECUTE') FROM pg_roles WHERE rolname = 'pgrelay'"))
 }
 
+func TestInstallWarnsWhenTheProcessorsRoleOwnsTheSchema(t *testing.T) {
+	db := pgtest.NewEmpty(t)
+	db.Exec(t, "ALTER DATABASE "+db.Name+" OWNER TO pgrelay")
+	pointInstallerAt(t, db, pgtest.Relay)
+	report, err := pg.Install(t.Context(), pg.InstallOptions{})
+	require.NoError(t, err)
+	require.True(t, report[1].Warning)
+	require.Contains(t, report[1].Message, "owns the schema")
+}
+
 func TestInstallRefusalsNameTheFix(t *testing.T) {
 	const setVersion = "CREATE OR REPLACE FUNCTION pgrelay._version() RETURNS text RETURN "
 	for _, c := range []struct {

@@ -7,7 +7,12 @@ SET LOCAL check_function_bodies = off;
 SET LOCAL client_min_messages = notice;
 
 -- Installers take turns, with each other and with the grant functions.
-DO $$ BEGIN PERFORM pg_advisory_xact_lock(hashtextextended('pg_relay privileges', 0)); END $$;
+DO $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended('pg_relay privileges', 0));
+    PERFORM set_config('pg_relay.installer', current_setting('role'), true);
+END
+$$;
 {{range .}}
 DO $install$
 DECLARE
@@ -58,10 +63,9 @@ BEGIN
 END
 $install$;
 {{end}}
-SET LOCAL ROLE TO DEFAULT;
-
 DO $$
 BEGIN
+    PERFORM set_config('role', current_setting('pg_relay.installer'), true);
     IF to_regrole('pgrelay') IS NULL THEN
         BEGIN
             CREATE ROLE pgrelay LOGIN;
@@ -79,6 +83,10 @@ BEGIN
 {{- range .}}
     PERFORM {{.Schema}}.grant_relay();
 {{- end}}
+    IF (SELECT nspowner FROM pg_namespace WHERE nspname = 'pgrelay') = to_regrole('pgrelay') THEN
+        RAISE WARNING 'role pgrelay owns the schema, so actions that run as pgrelay can change the queue and the log'
+            USING HINT = 'Run the Processor as another role, after: SELECT pgrelay.grant_relay(''that_role'');';
+    END IF;
     RAISE NOTICE 'role pgrelay has the rights a Processor needs';
 END
 $$;
