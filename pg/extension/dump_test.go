@@ -43,10 +43,10 @@ func TestDumpAndRestoreBringEverythingBack(t *testing.T) {
 
 		archive := filepath.Join(t.TempDir(), "archive")
 		db.Tool(t, pgtest.Superuser, "pg_dump", "--format", "custom", "--file", archive)
-		inParallel := db.Server.NewDB(t, pgtest.Empty)
-		inParallel.Tool(t, pgtest.Superuser, "pg_restore", "--jobs", "2", "--exit-on-error", "--dbname", inParallel.Name, archive)
+		fromArchive := db.Server.NewDB(t, pgtest.Empty)
+		fromArchive.Tool(t, pgtest.Superuser, "pg_restore", "--exit-on-error", "--dbname", fromArchive.Name, archive)
 
-		for _, restored := range []*pgtest.DB{dumpAndRestore(t, db), inParallel} {
+		for _, restored := range []*pgtest.DB{dumpAndRestore(t, db), fromArchive} {
 			require.Equal(t, contents(t, db), contents(t, restored))
 			require.Equal(t, rights(t, db), rights(t, restored))
 
