@@ -44,7 +44,7 @@ func TestDumpAndRestoreBringEverythingBack(t *testing.T) {
 		archive := filepath.Join(t.TempDir(), "archive")
 		db.Tool(t, pgtest.Superuser, "pg_dump", "--format", "custom", "--file", archive)
 		fromArchive := db.Server.NewDB(t, pgtest.Empty)
-		fromArchive.Tool(t, pgtest.Superuser, "pg_restore", "--exit-on-error", "--dbname", fromArchive.Name, archive)
+		fromArchive.Tool(t, pgtest.Superuser, "pg_restore", "--exit-on-error", "--jobs", "2", "--dbname", fromArchive.Name, archive)
 
 		for _, restored := range []*pgtest.DB{dumpAndRestore(t, db), fromArchive} {
 			require.Equal(t, contents(t, db), contents(t, restored))

@@ -17,7 +17,7 @@ import (
 var callers = []struct{ routines, bundles string }{
 	{"list_action_types list_applications queue_has_work", "public relay user producer monitor"},
 	{"notify notify_many", "relay user producer"},
-	{"_producer_*", "user producer"},
+	{"_producer_*", "relay user producer"},
 	{"_relay_* _holds_relay queue_probe queue_pending_ids process_one preflight", "relay"},
 	{"current_event request_reload", "relay user"},
 	{"node_id", "relay monitor"},

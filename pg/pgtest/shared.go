@@ -17,12 +17,11 @@ var (
 
 // Main is a package's TestMain: it runs the tests, then removes the shared server if any used it.
 func Main(m *testing.M) {
-	code := m.Run()
+	m.Run() // the test binary exits with its result once TestMain returns
 	if err := sharedScope.finish(); err != nil {
 		fmt.Fprintln(os.Stderr, "shared server:", err)
-		code = 1
+		os.Exit(1)
 	}
-	os.Exit(code)
 }
 
 // Shared returns the server that a package's tests share, starting it on first use.

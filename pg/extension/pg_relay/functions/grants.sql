@@ -5,7 +5,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT DISTINCT p.oid::regprocedure
     FROM unnest(CASE p_name
         WHEN 'relay' THEN ARRAY[
-            '_relay_*', 'notify', 'notify_many', 'current_event', 'queue_probe', 'queue_has_work', 'queue_pending_ids',
+            '_relay_*', '_producer_*', 'notify', 'notify_many', 'current_event', 'queue_probe', 'queue_has_work', 'queue_pending_ids',
             'process_one', 'preflight', 'request_reload', 'list_applications', 'node_id']
         WHEN 'producer' THEN ARRAY['_producer_*', 'notify', 'notify_many']
         WHEN 'monitor' THEN ARRAY[

@@ -47,7 +47,7 @@ BEGIN
             CASE WHEN p_pinned THEN pgrelay._node() END, greatest(p_run_at, v_now), coalesce(p_first_id, v_id),
             p_channel_key, pgrelay._group_key(p_channel_key, p_key, p_payload), p_key);
     IF NOT pgrelay._nobody_asleep() THEN
-        PERFORM pgrelay._wake(p_channel_key, v_id);
+        PERFORM pgrelay._wake(p_channel_key, CASE WHEN p_run_at > v_now THEN 0 ELSE v_id END);
     END IF;
     RETURN v_id;
 END $$;
@@ -95,7 +95,7 @@ BEGIN
         expire_at = CASE WHEN q.expire_at IS NOT NULL AND p_expire_at IS NOT NULL THEN greatest(q.expire_at, p_expire_at) END
     WHERE q.id = v_twin
       AND (NOT q.merged OR q.payload IS DISTINCT FROM p_payload OR q.expire_at < coalesce(p_expire_at, 'infinity'));
-    PERFORM pgrelay._wake(p_channel_key, v_twin);
+    PERFORM pgrelay._wake(p_channel_key, 0);
     RETURN v_twin;
 END $$;
 
@@ -139,5 +139,5 @@ BEGIN
            a.channel_key, pgrelay._group_key(a.channel_key, NULL, n.payload)
     FROM numbered n
     RETURNING id;
-    PERFORM pgrelay._wake();
+    PERFORM pgrelay._wake(a.channel_key, 0);
 END $$;

@@ -58,6 +58,7 @@ BEGIN
     VALUES (v_id, q.channel, q.payload, v_now, v_run_at, q.expire_at, q.retry_count + 1, q.id, q.owner_node,
             q.run_in_node, CASE a.concurrency_mode WHEN 'concurrent' THEN v_run_at ELSE q.place END, q.first_id,
             q.channel_key, q.group_key, q.event_key);
+    PERFORM pgrelay._wake(q.channel_key, 0);
     RETURN v_id;
 END $$;
 

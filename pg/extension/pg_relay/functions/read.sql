@@ -70,7 +70,7 @@ BEGIN
         SELECT ROW(k.key, k.place, k.first_id, k.floor, k.size, k.known, head.place, clock_timestamp())::pgrelay._look
         FROM (SELECT u.*, true AS known FROM unnest(p_keys, p_places, p_first_ids, p_floors, p_windows) u(key, place, first_id, floor, size)
               UNION ALL
-              SELECT a.channel_key, '-infinity', 0, '-infinity', 128, false
+              SELECT a.channel_key, '-infinity', 0, '-infinity', greatest(128, a.batch_size), false
               FROM pgrelay.actions a WHERE a.channel_key NOT IN (SELECT unnest(p_keys))) k
         LEFT JOIN LATERAL (
             SELECT q.place FROM pgrelay.queue q

@@ -28,7 +28,7 @@ END $$;
 -- A cancel is not recorded here but reported as 'interrupted': only the Processor knows whether it sent it.
 CREATE OR REPLACE PROCEDURE pgrelay._relay_run(
     p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_path text, p_budget interval,
-    INOUT results pgrelay._result[], INOUT interruption text)
+    INOUT results json, INOUT interruption text)
 LANGUAGE plpgsql AS $$
 DECLARE
     v_until  timestamp with time zone := pg_catalog.statement_timestamp() + p_budget;
@@ -37,6 +37,7 @@ DECLARE
     v_acting boolean := pgrelay._relay_clean(p_path);
     c        pgrelay._claim;
     r        pgrelay._result;
+    v_all    pgrelay._result[];
 BEGIN
     FOREACH v_id IN ARRAY p_ids LOOP
         c := pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true);
@@ -63,18 +64,17 @@ BEGIN
                                                     pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL) END;
             END;
         END IF;
-        results := pg_catalog.array_append(results, r);
+        v_all := pg_catalog.array_append(v_all, r);
         IF r.sqlstate IS NOT NULL THEN
             IF r.status = 'interrupted' THEN
                 ROLLBACK;
             END IF;
             PERFORM pgrelay._relay_clean(p_path);
-            COMMIT;
-            RETURN;
         END IF;
         COMMIT;
-        EXIT WHEN v_ran >= p_limit OR r.status = 'throttled' OR pg_catalog.clock_timestamp() > v_until;
+        EXIT WHEN r.sqlstate IS NOT NULL OR r.status = 'throttled' OR v_ran >= p_limit OR pg_catalog.clock_timestamp() > v_until;
     END LOOP;
+    results := pg_catalog.to_json(v_all);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._relay_elapsed(c pgrelay._claim) RETURNS double precision

@@ -38,7 +38,7 @@ BEGIN
     ELSIF p_id IS NULL THEN
         PERFORM pg_notify('pg_relay', '');
     ELSIF current_setting('pgrelay.woken', true) IS DISTINCT FROM 'on' THEN
-        -- The first event is named, which saves the Processor a read.
+        -- The first event is named, unless p_id is 0, which saves the Processor a read.
         PERFORM pg_notify('pg_relay', p_channel_key || ' ' || p_id), set_config('pgrelay.woken', 'on', true);
     END IF;
 END $$;
@@ -82,4 +82,10 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrelay._show_running(p_id bigint, p_since timestamptz) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT pg_try_advisory_xact_lock_shared(p_id) AND pg_try_advisory_xact_lock_shared(19680307, pgrelay._stamp(p_since))
+$$;
+
+-- The backends that are running these events. A worker may hold an id that another worker has claimed.
+CREATE OR REPLACE FUNCTION pgrelay._relay_runners(p_ids bigint[]) RETURNS TABLE (id bigint, pid integer)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r.id, r.pid FROM pgrelay.running() r WHERE r.id = ANY (p_ids)
 $$;

@@ -19,7 +19,8 @@ CREATE TRIGGER restore_builtin BEFORE INSERT ON pgrelay.action_types FOR EACH RO
 CREATE TABLE pgrelay.actions (
     channel          text PRIMARY KEY,
     action           text NOT NULL,
-    action_type      text NOT NULL DEFAULT 'sql' REFERENCES pgrelay.action_types,
+    -- The functions keep this reference. A foreign key would fail a parallel pg_restore of the extension.
+    action_type      text NOT NULL DEFAULT 'sql',
     active           boolean NOT NULL DEFAULT true,
     notes            text,
     max_retries      integer NOT NULL DEFAULT 0 CHECK (max_retries BETWEEN 0 AND 99),

@@ -1,0 +1,144 @@
+package board
+
+import (
+	"slices"
+	"time"
+
+	"pg_relay/messages"
+	"pg_relay/pg"
+)
+
+const (
+	maxJob = 128
+	// maxGroups bounds the advisory locks that one batch takes.
+	maxGroups = 64
+	minFollow = 4
+)
+
+// Assignment is a job, and what the board needs to take its report.
+type Assignment struct {
+	Job   messages.Job
+	Since time.Time
+	lane  *lane
+	runs  []run // nil once they have been offered to other workers
+	// horizon is from before the worker reads what comes next, as a floor needs it to be.
+	horizon time.Time
+}
+
+// Take returns the next job for one of idle free workers, or nil.
+func (b *Board) Take(now time.Time, idle int) *Assignment {
+	l := b.next(now)
+	if l == nil {
+		return nil
+	}
+	b.turns++
+	l.turn = b.turns
+	l.active++
+
+	size, batch := b.jobSize(l)
+	share := len(l.queue)
+	if !batch {
+		share = (share + idle - 1) / idle
+	}
+	if l.Ordered() {
+		share = min(share, maxGroups)
+	}
+	a := &Assignment{Job: messages.Job{Channel: l.Channel, Floor: l.queue[0].floor}, Since: now, lane: l, horizon: b.horizon}
+	for job := &a.Job; len(a.runs) < share && len(job.IDs) < size; {
+		ids := l.queue[0].ids
+		ids = ids[:min(len(ids), size-len(job.IDs))]
+		// A suspect runs alone.
+		if i := slices.IndexFunc(ids, b.suspect); i == 0 && len(job.IDs) > 0 {
+			break
+		} else if i >= 0 {
+			ids, share = ids[:max(i, 1)], 0
+		}
+		r := l.pop()
+		a.runs, job.IDs, job.Floor = append(a.runs, r), append(job.IDs, ids...), earlier(job.Floor, r.floor)
+		if l.Ordered() {
+			job.Groups = append(job.Groups, r.group)
+		}
+	}
+	a.Job.Batch = batch && len(a.Job.IDs) > 1
+	a.Job.Follow = max(minFollow, max(2*size, l.BatchSize)/len(a.runs))
+	return a
+}
+
+func (b *Board) jobSize(l *lane) (size int, batch bool) {
+	delivered := b.delivers(l.ActionType)
+	switch {
+	case l.alone > 0:
+		return 1, false
+	// A failed send must hold back the rest of its group, so ordered deliveries go one by one.
+	case l.BatchSize > 1 && l.unbatched <= 0 && (!delivered || !l.Ordered()):
+		return l.BatchSize, true
+	case delivered, l.perEvent == 0:
+		return 1, false
+	}
+	return int(min(max(b.budget/l.perEvent, 1), maxJob)), false
+}
+
+// Divisible reports whether the job has events that another worker could run meanwhile.
+func (a *Assignment) Divisible() bool { return len(a.runs) > 1 && !a.Job.Batch }
+
+// Reoffer gives a job's events to whoever is free. Those already done or running will be skipped.
+func (a *Assignment) Reoffer() {
+	a.lane.forget(a.runs)
+	if a.lane.Mode == a.Job.Channel.Mode {
+		a.lane.putBack(a.runs)
+	}
+	a.runs = nil
+}
+
+// Abandon takes back a job that will not be reported on.
+func (a *Assignment) Abandon() {
+	a.lane.active--
+	a.Reoffer()
+}
+
+// Finish takes in a job's report.
+func (b *Board) Finish(now time.Time, a *Assignment, report messages.Report) {
+	l := a.lane
+	l.active--
+	l.forget(a.runs)
+	if report.Hold > 0 {
+		l.holdUntil = now.Add(report.Hold)
+	}
+	if report.Split && a.Job.Batch {
+		l.unbatched = len(a.Job.IDs)
+	} else if report.Split {
+		l.alone = len(a.Job.IDs)
+	}
+
+	statuses := make(map[int64]pg.Status, len(report.Results))
+	closed := 0
+	for _, r := range report.Results {
+		if statuses[r.ID] = r.Status; r.Status.Closed() {
+			closed++
+		}
+	}
+	if !a.Job.Batch {
+		l.unbatched, l.alone = max(l.unbatched-len(statuses), 0), max(l.alone-len(statuses), 0)
+	}
+	if closed > 0 && !a.Job.Batch {
+		sample := max(now.Sub(a.Since)/time.Duration(closed), 1)
+		if l.perEvent == 0 {
+			l.perEvent = sample
+		}
+		l.perEvent = (l.perEvent + sample) / 2
+	}
+	if l.Mode != a.Job.Channel.Mode || l.Paused {
+		return
+	}
+
+	l.putBack(slices.DeleteFunc(a.runs, func(r run) bool {
+		status := statuses[r.ids[0]]
+		return status == pg.Skipped || status != "" && status.Closed()
+	}))
+	for _, next := range report.Next {
+		// A head that was just refused is in other hands. A sweep will come back to it.
+		if statuses[next.IDs[0]] != pg.Skipped {
+			l.add(run{group: next.Group, ids: next.IDs, floor: earlier(next.Place, a.horizon), followed: true})
+		}
+	}
+}

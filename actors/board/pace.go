@@ -1,0 +1,79 @@
+package board
+
+import (
+	"time"
+
+	"pg_relay/pg"
+)
+
+const (
+	asleepPoll = time.Second
+	besidePoll = 250 * time.Millisecond
+	busyPoll   = 40 * time.Millisecond // no worker is free
+	minPoll    = time.Millisecond
+	maxPoll    = 20 * time.Millisecond
+
+	// From burstSize arrivals within burstSpan, wake-ups would begin to serialise producers' commits.
+	burstSize = 25
+	burstSpan = 50 * time.Millisecond
+	awakeFor  = 250 * time.Millisecond
+)
+
+// Pace decides when to read the queue, and whether to be woken or to poll. The zero Pace reads at once.
+type Pace struct {
+	read       time.Time
+	wait       time.Duration
+	woken      bool
+	burstStart time.Time
+	arrivals   int
+	awakeUntil time.Time
+}
+
+// Wake notes a wake-up.
+func (p *Pace) Wake(now time.Time) {
+	p.woken = true
+	p.arrived(now, 1)
+}
+
+func (p *Pace) arrived(now time.Time, n int) {
+	if now.Sub(p.burstStart) > burstSpan {
+		p.burstStart, p.arrivals = now, 0
+	}
+	if p.arrivals += n; p.arrivals >= burstSize {
+		p.awakeUntil = now.Add(awakeFor)
+	}
+}
+
+// Begin notes that a read begins, and reports whether to fall asleep with it.
+func (p *Pace) Begin(now time.Time) (sleep bool) {
+	p.woken, p.read = false, now
+	return now.After(p.awakeUntil)
+}
+
+// End notes that the read found added new events, and left the Processor in this state of rest.
+func (p *Pace) End(now time.Time, rest pg.Rest, added int) {
+	took := now.Sub(p.read)
+	p.read = now
+	switch {
+	case rest == pg.Asleep:
+		p.wait = asleepPoll
+	case rest == pg.Beside:
+		p.wait = besidePoll
+	case added > 0:
+		p.wait = minPoll
+		p.arrived(now, added)
+	default:
+		p.wait = max(min(2*p.wait, maxPoll), minPoll, min(took, asleepPoll))
+	}
+}
+
+// Due returns when the next read is due.
+func (p *Pace) Due(workerFree bool) time.Time {
+	switch {
+	case p.woken:
+		return time.Time{}
+	case workerFree:
+		return p.read.Add(p.wait)
+	}
+	return p.read.Add(max(p.wait, busyPoll))
+}

@@ -1,0 +1,102 @@
+// Package dispatch runs one job on one connection: SQL actions inside the database, and deliveries
+// in a transaction that is held open meanwhile.
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"pg_relay/messages"
+	"pg_relay/pg"
+)
+
+const (
+	// Budget is how long a job goes on starting events. Short, so that channels take turns and a
+	// timeout or a slow event concerns one event only.
+	Budget = 20 * time.Millisecond
+
+	throttledHold = 25 * time.Millisecond
+	troubleHold   = time.Second
+)
+
+// Runner runs jobs. It is safe for concurrent use.
+type Runner struct {
+	Mode     string
+	Handlers map[string]Handler // by action type
+}
+
+// Delivers reports whether events of this type are carried out by a Handler.
+func (r *Runner) Delivers(actionType string) bool { return r.Handlers[actionType] != nil }
+
+// Run does a job. The report is valid even with an error, which is either a *pg.LostError or trouble
+// that has left the events pending.
+func (r *Runner) Run(ctx context.Context, job messages.Job) (messages.Report, error) {
+	claim := pg.Claim{Mode: r.Mode, Channel: job.Channel, IDs: job.IDs, Limit: len(job.IDs), Floor: job.Floor}
+	report, err := r.runWithinRate(ctx, job, claim)
+	if pg.IsLost(err) {
+		return report, err
+	}
+	if ctx.Err() != nil {
+		// A cancelled event must be closed before it is offered again.
+		cancelled, err := job.Conn.ApplyCancels(context.WithoutCancel(ctx))
+		for _, result := range cancelled {
+			if result.Status.Closed() {
+				report.Results = append(report.Results, result)
+			}
+		}
+		return report, err
+	}
+	if err != nil {
+		report.Hold = troubleHold
+		return report, err
+	}
+	for _, result := range report.Results {
+		if result.Status == pg.Throttled {
+			report.Hold = throttledHold
+		}
+	}
+	if len(job.Groups) > 0 && len(report.Results) > 0 {
+		report.Next, err = job.Conn.Follow(ctx, r.Mode, job.Channel.Key, job.Groups, job.Floor, job.Follow)
+		if !pg.IsLost(err) {
+			err = nil // the next read of the channel finds the same
+		}
+	}
+	return report, err
+}
+
+func (r *Runner) runWithinRate(ctx context.Context, job messages.Job, claim pg.Claim) (messages.Report, error) {
+	if !job.Channel.RateLimited {
+		return r.route(ctx, job, claim)
+	}
+	reservation, err := job.Conn.Reserve(ctx, job.Channel.Key, claim.Limit)
+	if err != nil || reservation.Granted == 0 {
+		wait := time.Duration(reservation.WaitMS * float64(time.Millisecond))
+		// Capped, so that a raised limit takes effect.
+		return messages.Report{Hold: min(wait, troubleHold)}, err
+	}
+	claim.Limit = reservation.Granted
+	report, err := r.route(ctx, job, claim)
+	unused := reservation.Granted
+	for _, result := range report.Results {
+		if started(result.Status) {
+			unused--
+		}
+	}
+	if unused > 0 && err == nil && ctx.Err() == nil {
+		err = job.Conn.Refund(ctx, job.Channel.Key, reservation, unused)
+	}
+	return report, err
+}
+
+func started(s pg.Status) bool { return s.Closed() && s != pg.Expired && s != pg.Invalid }
+
+func (r *Runner) route(ctx context.Context, job messages.Job, claim pg.Claim) (messages.Report, error) {
+	switch handler := r.Handlers[job.Channel.ActionType]; {
+	case handler != nil:
+		return deliver(ctx, job.Conn, claim, handler)
+	case job.Batch:
+		return runBatch(ctx, job.Conn, claim)
+	default:
+		return runInTurn(ctx, job.Conn, claim)
+	}
+}

@@ -1,0 +1,270 @@
+package actors
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"pg_relay/actors/board"
+	"pg_relay/actors/dispatch"
+	"pg_relay/messages"
+	"pg_relay/pg"
+)
+
+const (
+	// A job that lasts this long has met a slow event, and will start no other.
+	stuckAfter = 4 * dispatch.Budget
+	// A worker that has waited this long for the database has its connection looked into.
+	silentAfter = 5 * time.Second
+	// After a worker has lost its connection nothing is handed out, so that an event that kills
+	// backends is counted before it kills again. The pool's reset ends the wait sooner.
+	lossWait = 4 * time.Second
+)
+
+// seat is the dispatcher's record of a worker.
+type seat struct {
+	conn       *pg.Conn // nil while it has none
+	busy       bool
+	assignment *board.Assignment // nil for a purge
+	cancel     context.CancelFunc
+}
+
+func (s *seat) free() bool { return s.conn != nil && !s.busy && s.conn.Context().Err() == nil }
+
+// dispatcher asks the probe for events and hands them to workers.
+type dispatcher struct {
+	*tree
+	alarm alarm
+	seats []seat // by worker number less one
+	board *board.Board
+	pace  board.Pace
+	purge *messages.Purge
+
+	control   *pg.Conn // the session that the board belongs to
+	online    bool
+	paused    bool
+	draining  bool
+	reading   bool
+	waitUntil time.Time
+	inspectAt time.Time
+}
+
+func newDispatcher(t *tree) *dispatcher {
+	return &dispatcher{tree: t, alarm: t.newAlarm(dispatcherName), seats: make([]seat, t.Identity.Workers)}
+}
+
+func (d *dispatcher) receive(message any) {
+	now := time.Now()
+	switch m := message.(type) {
+	case *actor.Started:
+		d.send(probeName, messages.RollCall{})
+		for i := range d.seats {
+			d.send(workerName(i+1), messages.RollCall{})
+		}
+	case messages.Online:
+		d.onOnline(now, m)
+	case messages.Offline:
+		d.online, d.reading = false, false
+	case messages.Wake:
+		d.onWake(now, m.Hint)
+	case messages.Reading:
+		if d.reading && m.Conn == d.control {
+			d.reading, d.paused = false, m.Paused
+			d.pace.End(now, m.Rest, d.board.Absorb(now, m.Reading))
+		}
+	case messages.Ready:
+		if s := &d.seats[m.Worker-1]; s.conn != m.Conn {
+			d.vacate(s)
+			s.conn = m.Conn
+		}
+	case messages.Done:
+		d.onDone(now, m)
+	case messages.Purge:
+		d.purge = &m
+	case messages.Drain:
+		d.draining = true
+		if m.Cancel {
+			d.cancelAll()
+		}
+	case messages.AskStatus:
+		m.Reply <- messages.Status{Connected: d.online, Paused: d.paused, Draining: d.draining, Workers: len(d.seats), Busy: d.busy()}
+	}
+	d.step(now)
+}
+
+func (d *dispatcher) onOnline(now time.Time, m messages.Online) {
+	// After a failover, events below the old floors may be pending again.
+	if m.Conn != d.control {
+		d.control, d.reading, d.waitUntil = m.Conn, false, time.Time{}
+		d.board, d.pace = board.New(len(d.seats), dispatch.Budget, d.runner.Delivers), board.Pace{}
+	}
+	if d.paused && !m.Paused {
+		d.pace.Wake(now)
+	}
+	d.online, d.paused = true, m.Paused
+
+	var inspect messages.Inspect
+	for i := range d.seats {
+		s := &d.seats[i]
+		if s.free() {
+			inspect.Idle = append(inspect.Idle, s.conn)
+		}
+		if s.assignment == nil {
+			continue
+		}
+		job := s.assignment.Job
+		if slices.ContainsFunc(m.Cancel, func(r pg.Runner) bool { return r.PID == s.conn.Backend().PID && slices.Contains(job.IDs, r.ID) }) {
+			s.cancel()
+		}
+		// A delivery leaves its backend idle for good reason, and its calls have deadlines.
+		if now.Sub(s.assignment.Since) > silentAfter && !d.runner.Delivers(job.Channel.ActionType) {
+			inspect.Awaited = append(inspect.Awaited, s.conn)
+		}
+	}
+	if now.After(d.inspectAt) {
+		d.inspectAt = now.Add(pulseEvery / 2)
+		d.send(probeName, inspect)
+	}
+}
+
+func (d *dispatcher) onWake(now time.Time, hint pg.Hint) {
+	if !d.online {
+		return
+	}
+	d.pace.Wake(now)
+	if hint == (pg.Hint{}) {
+		d.board.Unsettle()
+	} else if d.free() > 0 {
+		d.board.Offer(hint)
+	}
+}
+
+func (d *dispatcher) onDone(now time.Time, m messages.Done) {
+	s := &d.seats[m.Worker-1]
+	if m.Conn != s.conn || !s.busy {
+		return
+	}
+	if m.Lost {
+		d.vacate(s)
+		if d.online && d.control.Context().Err() == nil {
+			d.waitUntil = now.Add(lossWait)
+		}
+		return
+	}
+	if s.assignment != nil {
+		s.cancel()
+		d.board.Finish(now, s.assignment, m.Report)
+	}
+	*s = seat{conn: s.conn}
+}
+
+// vacate forgets a worker's connection, and takes back what it had in hand.
+func (d *dispatcher) vacate(s *seat) {
+	if s.assignment != nil {
+		s.cancel()
+		s.assignment.Abandon()
+	}
+	*s = seat{}
+}
+
+// step does whatever is possible now, and sets the alarm for what will be.
+func (d *dispatcher) step(now time.Time) {
+	switch {
+	case d.draining && d.busy() == 0:
+		d.send(supervisorName, messages.Drained{})
+		return
+	case d.draining || !d.online || d.paused:
+		return
+	case now.Before(d.waitUntil):
+		d.alarm.set(d.waitUntil.Sub(now))
+		return
+	}
+	d.reofferStuck(now)
+	d.assign(now)
+
+	next := now.Add(time.Second)
+	if !d.reading {
+		if next = earliest(d.pace.Due(d.free() > 0), d.board.ReadDue()); !next.After(now) {
+			request := d.board.Request(now)
+			request.Sleep = d.pace.Begin(now)
+			d.reading, next = true, now.Add(time.Second)
+			d.send(probeName, messages.Read{Conn: d.control, Request: request})
+		}
+	}
+	for _, s := range d.seats {
+		if s.assignment != nil && s.assignment.Divisible() {
+			next = earliest(next, s.assignment.Since.Add(stuckAfter))
+		}
+	}
+	d.alarm.set(d.board.HoldEnds(now, next).Sub(now))
+}
+
+func (d *dispatcher) reofferStuck(now time.Time) {
+	for _, s := range d.seats {
+		if a := s.assignment; a != nil && a.Divisible() && now.Sub(a.Since) >= stuckAfter {
+			a.Reoffer()
+		}
+	}
+}
+
+func (d *dispatcher) assign(now time.Time) {
+	for i := range d.seats {
+		s := &d.seats[i]
+		if !s.free() {
+			continue
+		}
+		if d.purge != nil {
+			d.send(workerName(i+1), messages.Purge{Conn: s.conn, From: d.purge.From})
+			s.busy, d.purge = true, nil
+			continue
+		}
+		if s.assignment = d.board.Take(now, d.free()); s.assignment == nil {
+			return
+		}
+		job := s.assignment.Job
+		job.Ctx, s.cancel = context.WithCancel(s.conn.Context())
+		job.Conn, s.busy = s.conn, true
+		d.send(workerName(i+1), job)
+	}
+}
+
+func (d *dispatcher) free() (n int) {
+	for i := range d.seats {
+		if d.seats[i].free() {
+			n++
+		}
+	}
+	return n
+}
+
+func (d *dispatcher) busy() (n int) {
+	for _, s := range d.seats {
+		if s.busy && s.conn.Context().Err() == nil {
+			n++
+		}
+	}
+	return n
+}
+
+func (d *dispatcher) cancelAll() {
+	for _, s := range d.seats {
+		if s.assignment != nil {
+			s.cancel()
+		}
+	}
+}
+
+// release interrupts the running jobs, which no later dispatcher could cancel or drain.
+func (d *dispatcher) release() {
+	d.alarm.stop()
+	d.cancelAll()
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}

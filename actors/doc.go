@@ -1,0 +1,18 @@
+// Package actors is the Processor's supervision tree.
+//
+//	supervisor        restarts its children after 1, 2, 5, 10, 20, 30 s; that is also the reconnect backoff
+//	├── pool          opens, lends and closes every connection; slot, registry, preflight
+//	├── probe         uses the control connection: fleet state, wake-ups, reads of the queue, schedules
+//	├── dispatcher    decides what to read, and which worker gets which events
+//	├── worker × N    runs one job at a time on its own connection
+//	├── janitor       paces retention
+//	└── outage watch  times outages and sends the alerts
+//
+// The database is the only authority. An id in a message is a hint, and the row lock taken by the claim
+// decides, so any actor may die at any time.
+//
+// Whoever finds a connection unusable tells the pool, which closes them all and fails; its restart is the
+// reconnect. Any other actor that dies is restarted alone, and asks the others for what it needs.
+//
+// The pool, the probe and the workers block on the database. The other actors never block.
+package actors

@@ -1,0 +1,261 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"pg_relay/messages"
+	"pg_relay/pg"
+	"pg_relay/pg/extension"
+)
+
+// leftovers is what one incarnation of the pool leaves for the next.
+type leftovers struct {
+	started  bool         // there has been a session
+	backends []pg.Backend // closed by us, but over a dead link the server may not know
+	deaths   []messages.ConnectionLost
+}
+
+type open struct{}
+
+// pool owns every connection. It never retries: it fails, and the supervisor's backoff does the rest.
+type pool struct {
+	*tree
+	left   *leftovers
+	dialer *pg.Dialer
+	conns  []*pg.Conn // the control connection, then the workers'; nil without a session
+	fleet  pg.Fleet
+}
+
+func newPool(t *tree, left *leftovers) *pool { return &pool{tree: t, left: left} }
+
+func (p *pool) receive(message any) {
+	switch m := message.(type) {
+	case *actor.Started:
+		p.send(poolName, open{})
+	case open:
+		if p.conns == nil {
+			p.check(p.open(), "startup_failed")
+		}
+	case messages.Borrow:
+		if p.conns != nil {
+			p.check(p.lendAgain(m.Worker), "startup_failed")
+		}
+	case messages.Reload:
+		if p.conns != nil && (m.Conn == nil || m.Conn == p.conns[0]) {
+			p.check(p.reload(), "reload_failed")
+		}
+	case messages.ConnectionLost:
+		p.onLost(m)
+	}
+}
+
+// check ends the Processor on a fault that waiting will not cure, and fails the pool on any other.
+func (p *pool) check(err error, fatalMessage string) {
+	if err == nil || p.connecting.Err() != nil {
+		return
+	}
+	if setup, ok := errors.AsType[*pg.SetupError](err); ok && (!setup.Login || !p.left.started) {
+		p.Log.Error().Err(err).Msg(fatalMessage)
+		p.send(supervisorName, messages.Fatal{Err: err})
+		return
+	}
+	panic(reconnect{err})
+}
+
+func (p *pool) open() (err error) {
+	p.dialer = &pg.Dialer{DSN: p.DSN}
+	p.conns = make([]*pg.Conn, p.Identity.Workers+1)
+	defer func() {
+		if err != nil {
+			p.release()
+		}
+	}()
+	for number := range p.conns {
+		if err := p.dial(number); err != nil {
+			return err
+		}
+	}
+	// Before taking a slot, since one of them may hold our old one.
+	if err := p.conns[0].Terminate(p.connecting, p.left.backends); pg.IsLost(err) {
+		return err
+	}
+	p.left.backends = nil
+	session, err := p.startSession()
+	if err != nil {
+		return err
+	}
+	for _, conn := range p.conns[1:] {
+		if err := conn.PrepareWorker(p.connecting); err != nil {
+			return err
+		}
+	}
+	p.blameCrashes()
+	p.left.started = true
+	p.send(supervisorName, session)
+	for number := range p.conns {
+		p.lend(number)
+	}
+	return nil
+}
+
+// dial replaces a connection; number 0 is the control connection.
+func (p *pool) dial(number int) error {
+	if old := p.conns[number]; old != nil {
+		old.Close()
+	}
+	var (
+		conn *pg.Conn
+		err  error
+	)
+	if number == 0 {
+		conn, err = p.dialer.Control(p.connecting)
+	} else {
+		conn, err = p.dialer.Worker(p.connecting, number)
+	}
+	if err == nil {
+		p.conns[number] = conn
+	}
+	return err
+}
+
+// startSession takes the control connection through the startup sequence.
+func (p *pool) startSession() (session messages.Connected, err error) {
+	ctx, control := p.connecting, p.conns[0]
+	slot, err := control.TakeSlot(ctx)
+	if err != nil {
+		return session, err
+	}
+	if p.Hooks.Slot != nil {
+		p.Hooks.Slot(slot)
+	}
+	if err := control.CheckRegistry(ctx, extension.Version); err != nil {
+		return session, err
+	}
+	warnings, err := control.Preflight(ctx, p.Identity.Mode)
+	if err != nil {
+		return session, err
+	}
+	for _, w := range warnings {
+		p.Log.Warn().Str("check", w.Name).Str("detail", w.Detail).Msg("preflight_warning")
+	}
+	if err := control.Announce(ctx, slot, p.Identity); err != nil {
+		return session, err
+	}
+	p.fleet, err = control.Probe(ctx, p.Identity.Mode)
+	return messages.Connected{Instance: slot, Database: control.Database()}, err
+}
+
+func (p *pool) lend(number int) {
+	if number == 0 {
+		p.send(probeName, messages.Lent{Conn: p.conns[0], Fleet: p.fleet})
+	} else {
+		p.send(workerName(number), messages.Lent{Conn: p.conns[number]})
+	}
+}
+
+// lendAgain serves a restarted or retired borrower. A worker gets a new connection, since its last may
+// have been left in a transaction. The probe gets the same one, which holds the slot.
+func (p *pool) lendAgain(number int) error {
+	if number > 0 {
+		if err := p.dial(number); err != nil {
+			return err
+		}
+		if err := p.conns[number].PrepareWorker(p.connecting); err != nil {
+			return err
+		}
+	}
+	p.lend(number)
+	return nil
+}
+
+// reload replaces the control connection now, and has each worker borrow a new one when it is free.
+func (p *pool) reload() error {
+	old := p.conns[0].Backend()
+	if err := p.dial(0); err != nil {
+		return err
+	}
+	if err := p.conns[0].Terminate(p.connecting, []pg.Backend{old}); pg.IsLost(err) {
+		return err
+	}
+	session, err := p.startSession()
+	if err != nil {
+		return err
+	}
+	for number := 1; number < len(p.conns); number++ {
+		p.send(workerName(number), messages.Retire{})
+	}
+	p.send(supervisorName, session)
+	p.lend(0)
+	return nil
+}
+
+func (p *pool) onLost(m messages.ConnectionLost) {
+	if m.Death != nil {
+		p.left.deaths = append(p.left.deaths, m)
+	}
+	if !slices.Contains(p.conns, m.Conn) || p.connecting.Err() != nil {
+		return
+	}
+	if m.Death != nil && p.blameIfAlone(m) {
+		p.left.deaths = p.left.deaths[:len(p.left.deaths)-1]
+	}
+	panic(reconnect{m.Err})
+}
+
+// blameIfAlone counts a backend's death against its events, unless the control connection has died with
+// it: then this is an outage, and nobody's fault.
+func (p *pool) blameIfAlone(m messages.ConnectionLost) bool {
+	ctx, cancel := context.WithTimeout(p.connecting, 3*time.Second)
+	defer cancel()
+	m.Conn.Close()
+	conn, err := p.dialer.Control(ctx)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	if alive, err := conn.Outlives(ctx, p.conns[0].Backend()); !alive || err != nil {
+		return false
+	}
+	// Its locks would hide the culprit.
+	if err := conn.Terminate(ctx, []pg.Backend{m.Conn.Backend()}); pg.IsLost(err) {
+		return false
+	}
+	p.blame(ctx, conn, *m.Death)
+	return true
+}
+
+// blameCrashes counts the deaths that took the whole server with them, now that it is back.
+func (p *pool) blameCrashes() {
+	for _, m := range p.left.deaths {
+		if m.Conn.Crashed() {
+			p.blame(p.connecting, p.conns[0], *m.Death)
+		}
+	}
+	p.left.deaths = nil
+}
+
+func (p *pool) blame(ctx context.Context, conn *pg.Conn, death pg.Death) {
+	results, err := conn.Blame(ctx, death)
+	if err != nil {
+		p.Log.Warn().Str("error", pg.Describe(err)).Msg("blame_failed")
+	}
+	p.report(death.Channel, results)
+}
+
+func (p *pool) release() {
+	var closing sync.WaitGroup
+	for _, conn := range p.conns {
+		if conn != nil {
+			p.left.backends = append(p.left.backends, conn.Backend())
+			closing.Go(conn.Close)
+		}
+	}
+	closing.Wait()
+	p.conns = nil
+}

@@ -1,0 +1,81 @@
+package actors
+
+import (
+	"context"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"pg_relay/messages"
+	"pg_relay/pg"
+)
+
+// worker runs one job at a time on the connection that it has borrowed.
+type worker struct {
+	*tree
+	number   int
+	conn     *pg.Conn
+	warnings warnings
+}
+
+func newWorker(t *tree, number int) *worker { return &worker{tree: t, number: number} }
+
+func (w *worker) receive(message any) {
+	switch m := message.(type) {
+	case *actor.Started, messages.Retire:
+		w.conn = nil
+		w.send(poolName, messages.Borrow{Worker: w.number})
+	case messages.Lent:
+		w.conn = m.Conn
+		w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: w.conn})
+	case messages.RollCall:
+		if w.conn != nil {
+			w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: w.conn})
+		}
+	case messages.Job:
+		if m.Conn == w.conn {
+			w.run(m)
+		}
+	case messages.Purge:
+		if m.Conn == w.conn {
+			w.purge(m)
+		}
+	}
+}
+
+func (w *worker) run(job messages.Job) {
+	report, err := w.runner.Run(job.Ctx, job)
+	w.report(job.Channel.Name, report.Results)
+	var death *pg.Death
+	// A delivery runs no action, and an interrupted job lost its connection by our doing.
+	if len(report.Results) == 0 && job.Ctx.Err() == nil && !w.runner.Delivers(job.Channel.ActionType) && pg.EndedBackend(err) {
+		death = &pg.Death{Channel: job.Channel.Name, IDs: job.IDs, Batch: job.Batch, Cause: err}
+	}
+	w.done(report, err, death)
+}
+
+func (w *worker) purge(m messages.Purge) {
+	began := time.Now()
+	next, err := w.conn.Purge(context.Background(), w.Identity.Mode, m.From)
+	w.send(janitorName, messages.Purged{Next: next, Took: time.Since(began)})
+	w.done(messages.Report{}, err, nil)
+}
+
+func (w *worker) done(report messages.Report, err error, death *pg.Death) {
+	lost := pg.IsLost(err)
+	w.send(dispatcherName, messages.Done{Worker: w.number, Conn: w.conn, Lost: lost, Report: report})
+	if lost {
+		w.send(poolName, messages.ConnectionLost{Conn: w.conn, Err: err, Death: death})
+		w.conn = nil
+	} else if err != nil && w.warnings.due(pg.SQLState(err)) {
+		w.Log.Warn().Str("error", pg.Describe(err)).Int("worker", w.number).Msg("dispatch_failed")
+	}
+}
+
+// release closes the connection, and so gives up any claim that a crash has left open.
+func (w *worker) release() {
+	if w.conn != nil {
+		w.conn.Close()
+		w.conn = nil
+	}
+}

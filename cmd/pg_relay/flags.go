@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const (
+	maxWorkers = 9
+	maxSeconds = 1e6
+)
+
+var modes = []string{"single", "multi-node", "leader"}
+
+// options holds the Processor's command line.
+type options struct {
+	verbose, debug bool
+	workers        int
+	mode           string
+	startupTimeout seconds
+	stopTimeout    seconds
+	drainTimeout   seconds
+	testNotify     string
+	recovery       bool
+	service        serviceOptions
+}
+
+// seconds is a flag that takes a number of seconds.
+type seconds time.Duration
+
+func (s *seconds) Type() string { return "seconds" }
+func (s *seconds) String() string {
+	return strconv.FormatFloat(time.Duration(*s).Seconds(), 'f', -1, 64)
+}
+
+func (s *seconds) Set(text string) error {
+	n, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "s"), 64)
+	if inRange := n >= 0 && n <= maxSeconds; err != nil || !inRange {
+		return fmt.Errorf("give a number of seconds from 0 to %d", int(maxSeconds))
+	}
+	*s = seconds(n * float64(time.Second))
+	return nil
+}
+
+func newProcessorCommand() *cobra.Command {
+	o := options{startupTimeout: seconds(2 * time.Minute), stopTimeout: seconds(10 * time.Second), drainTimeout: seconds(5 * time.Second)}
+	cmd := &cobra.Command{
+		Use:   "pg_relay",
+		Short: "Run the actions of events queued in PostgreSQL",
+		Long: `Run the Processor: it carries out the events that pgrelay.notify() queues, and records each outcome.
+It connects as the libpq variables say (PGHOST, PGPORT, PGDATABASE, PGUSER, PGPASSFILE, PGSSLMODE and so on).`,
+		Version: version(),
+		Args: func(cmd *cobra.Command, args []string) error {
+			// The variable's name may follow --test-notify after a space.
+			if len(args) == 1 && o.testNotify == defaultTestVariable {
+				o.testNotify = args[0]
+				return nil
+			}
+			return cobra.NoArgs(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("test-notify") {
+				return testNotify(cmd.Context(), o.testNotify, o.recovery, cmd.OutOrStdout())
+			}
+			if err := o.settle(); err != nil {
+				return err
+			}
+			return runProcessor(cmd.Context(), o, cmd.ErrOrStderr())
+		},
+	}
+	cmd.SetVersionTemplate("pg_relay {{.Version}}\n")
+
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.BoolVar(&o.verbose, "verbose", false, "also log lifecycle messages and invalid events")
+	f.BoolVar(&o.debug, "debug", false, "log every event's outcome")
+	f.IntVar(&o.workers, "workers", 1, "events to run at once, each on its own connection (1 to 9)")
+	f.StringVar(&o.mode, "mode", modes[0], "which node's events to run: "+strings.Join(modes, ", "))
+	f.Var(&o.startupTimeout, "startup_timeout", "how long the database may be unreachable at startup before the outage alert")
+	f.Var(&o.stopTimeout, "stop_timeout", "how long a lost connection may stay lost before the outage alert")
+	f.Var(&o.drainTimeout, "drain_timeout", "how long running events may take to finish after a signal")
+	o.service.addFlags(f)
+	f.StringVar(&o.testNotify, "test-notify", "", "send the lifecycle notification in variable `VAR` and exit")
+	f.Lookup("test-notify").NoOptDefVal = defaultTestVariable
+	f.BoolVar(&o.recovery, "recovery", false, "with --test-notify, send an outage contract's recovery message")
+	f.SetNormalizeFunc(eitherSeparator)
+	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(modes, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+// eitherSeparator lets a hyphen and an underscore stand for each other, since the flags use both.
+func eitherSeparator(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	if strings.HasSuffix(name, "timeout") {
+		return pflag.NormalizedName(strings.ReplaceAll(name, "-", "_"))
+	}
+	return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
+}
+
+func (o *options) settle() error {
+	o.workers = min(max(o.workers, 1), maxWorkers)
+	o.mode = strings.ToLower(strings.TrimSpace(o.mode))
+	if !slices.Contains(modes, o.mode) {
+		return usagef("--mode %q is not one of: %s", o.mode, strings.Join(modes, ", "))
+	}
+	if o.recovery {
+		return usagef("--recovery needs --test-notify")
+	}
+	return nil
+}

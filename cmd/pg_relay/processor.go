@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"pg_relay/actors"
+	"pg_relay/messages"
+	"pg_relay/pg"
+	"pg_relay/transports"
+	"pg_relay/transports/lifecycle"
+	"pg_relay/transports/senders"
+)
+
+// daemon is the process around the actor tree.
+type daemon struct {
+	options
+	identity pg.Identity
+	log      zerolog.Logger
+	senders  transports.Set
+	slot     atomic.Int32 // the instance slot last held
+}
+
+// Run adds the instance slot to a log line.
+func (d *daemon) Run(line *zerolog.Event, _ zerolog.Level, _ string) {
+	line.Int32("instance", d.slot.Load())
+}
+
+func runProcessor(ctx context.Context, o options, stderr io.Writer) error {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	defer signal.Stop(signals)
+
+	hostname, _ := os.Hostname()
+	d := &daemon{options: o, senders: senders.New(), identity: pg.Identity{Hostname: hostname, Version: version(), Mode: o.mode, Workers: o.workers}}
+	d.log = newLogger(o, stderr).Hook(d)
+	defer d.senders.CloseIdle()
+
+	notifier, err := lifecycle.FromEnv(d.senders)
+	if err != nil {
+		d.log.Error().Err(err).Msg("notify_config_invalid")
+		return exitError(exitFailure)
+	}
+	announce := &announcer{notifier: notifier, log: d.log}
+	running, stop := context.WithCancel(ctx)
+	reason, err := d.serve(running, announce, signals)
+	if err != nil {
+		reason = err.Error()
+	}
+	d.log.Info().Msg("pg_relay stopped")
+	announce.stopped(ctx, int(d.slot.Load()), reason)
+	stop()
+	announce.starting.Wait()
+	if err != nil {
+		return exitError(exitFailure)
+	}
+	return nil
+}
+
+// serve runs the actor tree until it stops, and returns the signal that stopped it. Errors are logged where they arise.
+func (d *daemon) serve(ctx context.Context, announce *announcer, signals <-chan os.Signal) (reason string, err error) {
+	handlers, err := d.handlers()
+	if err != nil {
+		return "", err
+	}
+	observer := newObserver()
+	config := actors.Config{
+		Identity: d.identity, DrainTimeout: time.Duration(d.drainTimeout), Handlers: handlers, Alerts: announce.alerts(d.options), Log: d.log,
+		Hooks: actors.Hooks{
+			Slot:      func(slot int) { d.slot.Store(int32(slot)) }, //nolint:gosec // at most 64
+			Started:   func(session messages.Connected) { announce.started(ctx, session) },
+			Outcomes:  observer.outcomes,
+			Restarted: observer.restarted,
+		},
+	}
+	service, err := d.openService()
+	if err != nil {
+		d.log.Error().Err(err).Msg("listen_failed")
+		return "", err
+	}
+	defer service.close()
+
+	processor := actors.Start(config)
+	service.start(processor, observer.handler(processor))
+	for {
+		select {
+		case <-processor.Done():
+			return reason, processor.Err()
+		case sig := <-signals:
+			if sig == syscall.SIGHUP {
+				processor.Reload()
+				continue
+			}
+			service.stopping()
+			processor.Stop(reason != "")
+			reason = "signal: " + sig.String()
+		}
+	}
+}

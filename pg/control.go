@@ -1,0 +1,117 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Hint names a channel with new events and, unless ID is 0, the first of them.
+// The zero Hint says that a setting or the fleet's state has changed.
+type Hint struct{ ChannelKey, ID int64 }
+
+// AwaitHint waits for a wake-up until ctx ends, which leaves the connection usable.
+func (c *Conn) AwaitHint(ctx context.Context) (hint Hint, err error) {
+	err = c.use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		notification, err := conn.WaitForNotification(ctx)
+		if notification == nil {
+			return err
+		}
+		// Anyone may NOTIFY; a hint that does not parse is still a wake-up.
+		if _, err := fmt.Sscan(notification.Payload, &hint.ChannelKey, &hint.ID); err != nil {
+			hint = Hint{}
+		}
+		return nil
+	})
+	return hint, err
+}
+
+// Pulse reads the fleet's state. A server that has turned read-only counts as lost.
+func (c *Conn) Pulse(ctx context.Context) (Fleet, error) {
+	type row struct {
+		Fleet
+		ReadOnly bool
+	}
+	r, err := queryOne(ctx, c, pgx.RowToStructByPos[row],
+		"SELECT reload_token, paused, current_setting('transaction_read_only')::boolean FROM pgrelay._relay_state(false, false, false)")
+	if r.ReadOnly {
+		err = &LostError{errors.New("the server has turned read-only")}
+	}
+	return r.Fleet, err
+}
+
+// ApplyCancels closes the events that cancel() could not. Those that are still running come back as Running.
+func (c *Conn) ApplyCancels(ctx context.Context) ([]Result, error) {
+	return queryCommitted(ctx, c, pgx.RowTo[[]Result], "SELECT pg_catalog.json_agg(r) FROM pgrelay._relay_apply_cancels() r")
+}
+
+// Runner is the backend that is running an event.
+type Runner struct {
+	ID  int64
+	PID int32
+}
+
+// Runners finds the backends that are running the events.
+func (c *Conn) Runners(ctx context.Context, ids []int64) ([]Runner, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	return queryAll(ctx, c, pgx.RowToStructByPos[Runner], "SELECT * FROM pgrelay._relay_runners($1)", ids)
+}
+
+// FireSchedules queues the ticks that are due, and returns the time until the next, up to limit.
+func (c *Conn) FireSchedules(ctx context.Context, mode string, limit time.Duration) (time.Duration, error) {
+	ms, err := queryOne(ctx, c, pgx.RowTo[float64],
+		"SELECT least(date_part('epoch', pgrelay._relay_fire_schedules($1) - clock_timestamp()) * 1000, $2)", mode, limit.Milliseconds())
+	if err != nil {
+		return limit, err
+	}
+	return fromMS(ms), nil
+}
+
+// Tend does this node's duties to its cluster, and returns what an operator should know.
+func (c *Conn) Tend(ctx context.Context, mode string) ([]string, error) {
+	return queryAll(ctx, c, pgx.RowTo[string], "SELECT pgrelay._relay_tend($1)", mode)
+}
+
+// Missing returns those backends that are gone, and those of awaited that have long had nothing to
+// do although a worker waits for their reply: their link has gone silent.
+func (c *Conn) Missing(ctx context.Context, idle, awaited []int32) ([]int32, error) {
+	return queryAll(ctx, c, pgx.RowTo[int32], `SELECT p FROM unnest($1::int[] || $2::int[]) p
+		LEFT JOIN pg_stat_get_activity(NULL) a ON a.pid = p
+		WHERE a.pid IS NULL OR (p = ANY ($2) AND a.state LIKE 'idle%' AND a.state_change < clock_timestamp() - interval '4 s')`,
+		idle, awaited)
+}
+
+// Death is the loss of a worker's backend while it had events in hand.
+type Death struct {
+	Channel string
+	IDs     []int64
+	Batch   bool // they shared a transaction
+	Cause   error
+}
+
+// Blame counts a death against its events, and closes any that has caused three.
+func (c *Conn) Blame(ctx context.Context, death Death) ([]Result, error) {
+	code := SQLState(death.Cause)
+	if code == "" {
+		code = "08006"
+	}
+	return queryCommitted(ctx, c, pgx.RowTo[[]Result], "SELECT pg_catalog.json_agg(r) FROM pgrelay._relay_blame($1, $2, $3, $4) r",
+		death.IDs, death.Batch, code, ServerMessage(death.Cause))
+}
+
+// Outlives reports whether a backend is still there after a moment's wait. In an outage the
+// backends of a Processor go together, though not in the same instant.
+func (c *Conn) Outlives(ctx context.Context, b Backend) (bool, error) {
+	if err := c.exec(ctx, "SELECT pg_catalog.pg_sleep(0.2)"); err != nil {
+		return false, err
+	}
+	return queryOne(ctx, c, pgx.RowTo[bool],
+		"SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_get_activity($1) WHERE backend_start = $2)", b.PID, b.Started)
+}
+
+func fromMS(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }

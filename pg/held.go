@@ -1,0 +1,110 @@
+package pg
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Event is a claimed event that the Processor delivers itself.
+type Event struct {
+	ID         int64
+	FirstID    int64 // of the first attempt
+	Channel    string
+	Action     string
+	Payload    *string
+	RetryCount int
+}
+
+// Verdict is what a delivery came to.
+type Verdict struct {
+	// Status is OK, Transient, Withheld, or a final log status.
+	Status   Status
+	SQLState string
+	// Detail goes into the audit log, so it must hold no secret, recipient or content.
+	Detail     string
+	RetryAfter time.Duration // the least delay before a retry
+	Took       time.Duration
+}
+
+// Held is an open transaction that holds the claim on some events while they are delivered.
+// It ends with Settle or Abandon.
+type Held struct {
+	conn *Conn
+}
+
+// Hold begins a transaction and claims events in it. Events that are not to be delivered come back as
+// results: their statuses become true when the transaction commits.
+func (c *Conn) Hold(ctx context.Context, claim Claim) (held *Held, events []Event, results []Result, err error) {
+	err = c.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		var batch pgx.Batch
+		batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+		// A send has its own deadline, and the server must not end the session meanwhile.
+		batch.Queue(`SELECT pg_catalog.set_config('search_path', $1, true), pg_catalog.set_config(name, '0', true)
+			FROM pg_catalog.unnest('{idle_in_transaction_session_timeout,transaction_timeout}'::pg_catalog.text[]) name
+			WHERE pg_catalog.current_setting(name, true) IS NOT NULL`, c.actionPath)
+		batch.Queue(`SELECT id, coalesce(status, ''), coalesce(log_id, 0), coalesce(first_id, 0), coalesce(channel, ''),
+				coalesce(action, ''), payload, coalesce(retry_count, 0)
+			FROM pgrelay._relay_claim_batch($1, $2, $3, $4, $5, $6)`,
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor, claim.Channel.ActionType,
+		).Query(func(rows pgx.Rows) error {
+			for rows.Next() {
+				var (
+					e Event
+					r Result
+				)
+				if err := rows.Scan(&e.ID, &r.Status, &r.LogID, &e.FirstID, &e.Channel, &e.Action, &e.Payload, &e.RetryCount); err != nil {
+					return err
+				}
+				if r.ID = e.ID; r.Status == "" {
+					events = append(events, e)
+				} else {
+					results = append(results, r)
+				}
+			}
+			return rows.Err()
+		})
+		return conn.SendBatch(ctx, &batch).Close()
+	})
+	if err != nil {
+		return nil, nil, nil, c.tidy(ctx, err)
+	}
+	return &Held{c}, events, results, nil
+}
+
+// Settle records a verdict for each event, and commits.
+func (h *Held) Settle(ctx context.Context, events []Event, verdicts []Verdict) ([]Result, error) {
+	var (
+		batch    pgx.Batch
+		results  []Result
+		withheld []int64
+	)
+	for i, v := range verdicts {
+		if v.Status == Withheld {
+			withheld = append(withheld, events[i].ID)
+			results = append(results, Result{ID: events[i].ID, Status: Withheld})
+			continue
+		}
+		batch.Queue("SELECT pg_catalog.to_json(pgrelay._relay_record($1, $2, $3, nullif($4, ''), nullif($5, ''), $6))",
+			events[i].ID, string(v.Status), v.Took.Seconds()*1000, v.SQLState,
+			strings.ToValidUTF8(strings.ReplaceAll(v.Detail, "\x00", ""), "?"), v.RetryAfter,
+		).QueryRow(func(row pgx.Row) error {
+			results = append(results, Result{})
+			return row.Scan(&results[len(results)-1])
+		})
+	}
+	if len(withheld) > 0 {
+		batch.Queue("SELECT pgrelay._relay_release($1)", withheld)
+	}
+	batch.Queue("COMMIT")
+	err := h.conn.call(ctx, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
+	if err != nil {
+		return nil, h.conn.tidy(ctx, err)
+	}
+	return results, nil
+}
+
+// Abandon rolls back because of cause, which it returns unless the connection is lost too.
+func (h *Held) Abandon(ctx context.Context, cause error) error { return h.conn.tidy(ctx, cause) }

@@ -1,0 +1,146 @@
+package pg
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Status is a log status, or one of the states below.
+type Status string
+
+// The statuses that the Processor acts on or records.
+const (
+	OK               Status = "ok"
+	Failed           Status = "error"
+	Expired          Status = "expired"
+	Invalid          Status = "invalid"
+	Cancelled        Status = "cancelled"
+	RetryScheduled   Status = "retry_scheduled"
+	PostProcessError Status = "post_process_error"
+	Unsupported      Status = "unsupported_action_type"
+
+	// These leave the event pending.
+	Skipped     Status = "skipped"     // done, locked, paused or not its turn
+	Throttled   Status = "throttled"   // the channel has max_workers at work
+	Interrupted Status = "interrupted" // rolled back, and not recorded yet
+	Running     Status = "running"     // a cancel is waiting for it
+	Withheld    Status = "withheld"    // this Processor cannot deliver it now
+
+	// These are given to the database, which decides between a retry and a final status.
+	Transient Status = "transient"
+	Raised    Status = "raised" // by the SQLSTATE
+)
+
+// Closed reports whether the event has got its log row.
+func (s Status) Closed() bool {
+	return s != Skipped && s != Throttled && s != Interrupted && s != Running && s != Withheld
+}
+
+// Result is what became of one event.
+type Result struct {
+	ID       int64   `json:"id"`
+	Status   Status  `json:"status"`
+	LogID    int64   `json:"log_id"`
+	SQLState string  `json:"sqlstate"`
+	WaitMS   float64 `json:"wait_ms"` // from falling due to starting
+	RunMS    float64 `json:"run_ms"`
+}
+
+// Claim names the events that a worker is to try.
+type Claim struct {
+	Mode    string // the Processor's --mode
+	Channel Channel
+	IDs     []int64
+	Limit   int       // how many of them may start
+	Floor   time.Time // nothing of their groups waits below it
+}
+
+// Run runs SQL events in turn, each in its own transaction, and starts none after budget. Events without
+// a result were not tried. If a cancel hit an action, the last result is Interrupted and interruption has
+// the server's words for it.
+func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (results []Result, interruption string, err error) {
+	// A timeout covers the whole call, so the last event to start needs the budget on top.
+	slack := budget
+	if len(claim.IDs) == 1 {
+		slack = 0
+	}
+	err = c.runActions(ctx, claim.Channel, slack, func(ctx context.Context, conn *pgx.Conn) error {
+		var words *string
+		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, NULL, NULL)",
+			claim.IDs, claim.Limit, claim.Mode, claim.Floor, c.actionPath, budget).Scan(&results, &words)
+		if words != nil {
+			interruption = *words
+		}
+		return err
+	})
+	return results, interruption, lostIfReadOnly(err)
+}
+
+// RunBatch runs SQL events in one transaction. On an error none of them has happened.
+func (c *Conn) RunBatch(ctx context.Context, claim Claim) (results []Result, err error) {
+	err = c.runActions(ctx, claim.Channel, 0, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT pg_catalog.to_json(pgrelay._relay_run_batch($1, $2, $3, $4, $5, $6))",
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor, c.actionPath).Scan(&results)
+	})
+	if err != nil {
+		return nil, err // the row comes before the commit, which may yet fail
+	}
+	return results, nil
+}
+
+func (c *Conn) runActions(ctx context.Context, channel Channel, slack time.Duration, run func(context.Context, *pgx.Conn) error) error {
+	timeout := channel.Timeout
+	if timeout == 0 || c.roleTimeout > 0 && c.roleTimeout < timeout {
+		timeout = c.roleTimeout
+	}
+	// The call's own clean-up resets this, but by then the timer is running.
+	if timeout > 0 {
+		if err := c.exec(ctx, fmt.Sprintf("SET statement_timeout = %d", (timeout+slack).Milliseconds())); err != nil {
+			return c.tidy(ctx, err)
+		}
+	}
+	return c.tidy(ctx, c.use(ctx, run))
+}
+
+// Fail records, in a fresh transaction, the failure of an event whose own transaction is gone.
+func (c *Conn) Fail(ctx context.Context, failure Result, message string) (Result, error) {
+	return queryCommitted(ctx, c, pgx.RowTo[Result], "SELECT pg_catalog.to_json(pgrelay._relay_fail($1, $2, $3, $4, $5))",
+		failure.ID, string(failure.Status), failure.RunMS, failure.SQLState, message)
+}
+
+// Reservation is a number of starts under a channel's rate limit, or the time until there will be one.
+type Reservation struct {
+	Granted int
+	Slice   int64
+	WaitMS  float64
+}
+
+// Reserve asks for starts on a rate-limited channel.
+func (c *Conn) Reserve(ctx context.Context, key int64, wanted int) (Reservation, error) {
+	return queryCommitted(ctx, c, pgx.RowToStructByPos[Reservation], "SELECT * FROM pgrelay._relay_reserve($1, $2)", key, wanted)
+}
+
+// Refund gives back starts that were not used.
+func (c *Conn) Refund(ctx context.Context, key int64, r Reservation, unused int) error {
+	_, err := queryCommitted(ctx, c, pgx.RowTo[bool], "SELECT pgrelay._relay_refund($1, $2, $3) IS NULL", key, r.Slice, unused)
+	return err
+}
+
+// PurgePosition is how far a retention pass has come; a nil field is finished.
+type PurgePosition struct {
+	QueueAfter *int64
+	LogAfter   *time.Time
+	More       bool
+}
+
+// NewPurge returns the start of a retention pass.
+func NewPurge() PurgePosition { return PurgePosition{new(int64), new(time.Time), true} }
+
+// Purge takes one small step of a retention pass.
+func (c *Conn) Purge(ctx context.Context, mode string, from PurgePosition) (PurgePosition, error) {
+	return queryCommitted(ctx, c, pgx.RowToStructByPos[PurgePosition],
+		"SELECT * FROM pgrelay._relay_purge($1, $2, $3)", mode, from.QueueAfter, from.LogAfter)
+}
