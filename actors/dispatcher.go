@@ -98,7 +98,9 @@ func (d *dispatcher) onOnline(now time.Time, m messages.Online) {
 	// After a failover, events below the old floors may be pending again.
 	if m.Conn != d.control {
 		d.control, d.reading, d.waitUntil = m.Conn, false, time.Time{}
-		d.board, d.pace = board.New(len(d.seats), dispatch.Budget, d.runner.Delivers), board.Pace{}
+		d.board, d.pace = board.New(board.Config{
+			Workers: len(d.seats), Budget: dispatch.Budget, Delivers: d.runner.Delivers, OnlyChannel: d.OnlyChannel,
+		}), board.Pace{}
 	}
 	if d.paused && !m.Paused {
 		d.pace.Wake(now)

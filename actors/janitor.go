@@ -30,7 +30,9 @@ func newJanitor(t *tree) *janitor {
 func (j *janitor) receive(message any) {
 	switch m := message.(type) {
 	case *actor.Started:
-		j.alarm.set(purgeEvery)
+		if j.OnlyChannel == "" {
+			j.alarm.set(purgeEvery)
+		}
 	case tick:
 		j.send(dispatcherName, messages.Purge{From: j.position})
 		j.alarm.set(purgeLost)

@@ -113,6 +113,11 @@ func (p *probe) pulse() {
 	if p.failed(err) || !p.adopt(fleet) {
 		return
 	}
+	if p.OnlyChannel != "" {
+		p.send(dispatcherName, messages.Online{Conn: p.conn, Paused: p.fleet.Paused})
+		p.alarm.set(pulseEvery)
+		return
+	}
 	notes, err := p.conn.Tend(ctx, mode)
 	if p.failedDuty("cluster_duties_failed", err) {
 		return

@@ -23,6 +23,8 @@ type Config struct {
 	Alerts       Alerts
 	Hooks        Hooks
 	Log          zerolog.Logger
+	// OnlyChannel, if set, makes this a Processor of that channel alone, with no other duties.
+	OnlyChannel string
 
 	// Only this package's tests can set these.
 	after      func(time.Duration, func()) (stop func() bool) // the supervisor's clock

@@ -18,11 +18,17 @@ const (
 	surveyRest = 100
 )
 
+// Config describes the Processor that a board serves.
+type Config struct {
+	Workers     int
+	Budget      time.Duration                // how long a job should last
+	Delivers    func(actionType string) bool // tells the action types that are not run as SQL
+	OnlyChannel string                       // if set, every other channel is left alone
+}
+
 // Board holds a lane for each channel.
 type Board struct {
-	workers  int
-	budget   time.Duration
-	delivers func(actionType string) bool
+	config Config
 
 	lanes      map[int64]*lane
 	suspects   []int64
@@ -34,11 +40,8 @@ type Board struct {
 	asked      []*lane
 }
 
-// New returns an empty board. A job is sized to last about budget; delivers tells the action types
-// that are not run as SQL.
-func New(workers int, budget time.Duration, delivers func(actionType string) bool) *Board {
-	return &Board{workers: workers, budget: budget, delivers: delivers, lanes: map[int64]*lane{}}
-}
+// New returns an empty board.
+func New(config Config) *Board { return &Board{config: config, lanes: map[int64]*lane{}} }
 
 // Request says what to read. Its Reading must be absorbed before the next.
 func (b *Board) Request(now time.Time) pg.ReadRequest {
@@ -49,7 +52,7 @@ func (b *Board) Request(now time.Time) pg.ReadRequest {
 	b.asked = b.asked[:0]
 	for _, l := range b.lanes {
 		b.asked = append(b.asked, l)
-		request.Windows = append(request.Windows, l.window(now, b.workers))
+		request.Windows = append(request.Windows, l.window(now, b.config.Workers))
 	}
 	return request
 }
@@ -75,6 +78,9 @@ func (b *Board) Absorb(now time.Time, reading pg.Reading) (added int) {
 			l = newLane(found.Key)
 			l.asked, l.sweeping = pg.Window{Size: max(found.Seen, 1)}, true
 			b.lanes[found.Key] = l
+		}
+		if only := b.config.OnlyChannel; only != "" && found.Name != only {
+			found.Paused = true
 		}
 		added += l.absorb(now, b.horizon, found)
 		l.current, reported[found.Key] = reading.Rest == pg.Asleep, true
@@ -127,7 +133,7 @@ func (b *Board) ReadDue() time.Time {
 	due := b.nextDue
 	for _, l := range b.lanes {
 		switch {
-		case !l.low(b.workers):
+		case !l.low(b.config.Workers):
 		case l.more:
 			return time.Time{}
 		case l.sweepOwed:

@@ -65,7 +65,7 @@ func (b *Board) Take(now time.Time, idle int) *Assignment {
 }
 
 func (b *Board) jobSize(l *lane) (size int, batch bool) {
-	delivered := b.delivers(l.ActionType)
+	delivered := b.config.Delivers(l.ActionType)
 	switch {
 	case l.alone > 0:
 		return 1, false
@@ -75,7 +75,7 @@ func (b *Board) jobSize(l *lane) (size int, batch bool) {
 	case delivered, l.perEvent == 0:
 		return 1, false
 	}
-	return int(min(max(b.budget/l.perEvent, 1), maxJob)), false
+	return int(min(max(b.config.Budget/l.perEvent, 1), maxJob)), false
 }
 
 // Divisible reports whether the job has events that another worker could run meanwhile.
