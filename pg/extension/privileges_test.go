@@ -29,7 +29,7 @@ var callers = []struct{ routines, bundles string }{
 	{"configure pause_channel resume_channel cancel cancel_all replay schedule unschedule watch unwatch purge", "user"},
 	{"_holds_producer", "producer"},
 	{"grant_* revoke_* register_application update_application_version", ""},
-	{"set_node set_leader reassign_node retire_node", ""},
+	{"set_node set_leader reassign_node retire_node publish", ""},
 	{"_*", ""},
 }
 

@@ -13,15 +13,33 @@ LANGUAGE sql STABLE AS $$
                     (SELECT first_id FROM pgrelay.log WHERE queue_id = p_id LIMIT 1), p_id)
 $$;
 
--- Closes those of the events that are not locked, and leaves a request for the others. Returns how many there were.
+-- The attempt that carries on from p_id and has no log row yet; NULL once its chain has ended. Unlike the queue,
+-- this tells a finished chain from one that has not reached this node, and from a later replay.
+CREATE OR REPLACE FUNCTION pgrelay._open_attempt(p_id bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    v_id   bigint := p_id;
+    v_next bigint;
+BEGIN
+    LOOP
+        SELECT CASE status WHEN 'retry_scheduled' THEN split_part(error, '=', 2)::bigint END INTO v_next
+        FROM pgrelay.log WHERE queue_id = v_id LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        v_id := v_next;
+    END LOOP;
+    RETURN v_id;
+END $$;
+
+-- Closes those of the events that are this node's and not locked, and leaves a request for the others. Returns how many there were.
 CREATE OR REPLACE FUNCTION pgrelay._cancel(p_ids bigint[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
+    v_ours      bigint[] := ARRAY(SELECT id FROM unnest(p_ids) id WHERE pgrelay._is_ours(id));
     v_closed    bigint;
     v_requested bigint;
 BEGIN
     WITH free AS MATERIALIZED (
-        SELECT id FROM pgrelay.queue WHERE id = ANY (p_ids) AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED),
+        SELECT id FROM pgrelay.queue WHERE id = ANY (v_ours) AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED),
     marked AS (
         UPDATE pgrelay.queue SET dispatched_at = clock_timestamp() WHERE id = ANY (ARRAY(SELECT id FROM free)) RETURNING *)
     INSERT INTO pgrelay.log (channel, payload, status, queue_id, first_id, retry_count, event_key)
@@ -30,9 +48,10 @@ BEGIN
 
     -- By chain, because a running attempt may fail and hand over to a retry.
     INSERT INTO pgrelay.cancel_requests
-    SELECT pgrelay._next_id(), q.first_id FROM pgrelay.queue q
+    SELECT pgrelay._next_id(), q.first_id, q.id FROM pgrelay.queue q
     WHERE v_closed < cardinality(p_ids) AND q.id = ANY (p_ids)
-      AND EXISTS (SELECT FROM pgrelay._pending_in_chain(q.first_id));
+      AND EXISTS (SELECT FROM pgrelay._pending_in_chain(q.first_id))
+      AND (pgrelay._node() = 0 OR pgrelay._open_attempt(q.id) IS NOT NULL);
     GET DIAGNOSTICS v_requested = ROW_COUNT;
     PERFORM pgrelay._wake();
     RETURN v_closed + v_requested;
@@ -57,17 +76,40 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_s
         SELECT id FROM pgrelay.queue WHERE channel_key = (SELECT pgrelay._channel_key(p_channel)) AND dispatched_at IS NULL))
 $$;
 
+-- The requests that this node can act on, each with its pending attempt, or with NULL when it is spent.
+CREATE OR REPLACE FUNCTION pgrelay._due_cancels() RETURNS TABLE (id bigint, queue_id bigint)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_scope text;
+BEGIN
+    IF pgrelay._node() = 0 THEN
+        RETURN QUERY SELECT c.id, (SELECT p FROM pgrelay._pending_in_chain(c.first_id) p LIMIT 1) FROM pgrelay.cancel_requests c;
+        RETURN;
+    END IF;
+    v_scope := pgrelay._scope(pgrelay._cluster_mode());
+    RETURN QUERY
+    SELECT c.id, CASE WHEN q.dispatched_at IS NULL THEN q.id END
+    FROM (SELECT r.id, pgrelay._open_attempt(r.queue_id) AS attempt FROM pgrelay.cancel_requests r OFFSET 0) c
+    LEFT JOIN LATERAL (SELECT * FROM pgrelay.queue WHERE queue.id = c.attempt OFFSET 0) q ON true
+    WHERE CASE WHEN q.id IS NOT NULL THEN q.dispatched_at IS NOT NULL OR pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+               -- The event may be on its way, or long purged.
+               ELSE c.attempt IS NULL OR c.id >> 10 < pgrelay._ticks_at(now() - interval '7 days') END
+    LIMIT 1000;
+END $$;
+
 -- Closes the requested events that are no longer locked. Returns them as 'cancelled', and the others as 'running'.
 CREATE OR REPLACE FUNCTION pgrelay._relay_apply_cancels() RETURNS SETOF pgrelay._result
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     r record;
 BEGIN
-    FOR r IN SELECT c.id, (SELECT p FROM pgrelay._pending_in_chain(c.first_id) p LIMIT 1) AS queue_id
-             FROM pgrelay.cancel_requests c FOR UPDATE SKIP LOCKED
-    LOOP
+    FOR r IN SELECT * FROM pgrelay._due_cancels() LOOP
+        PERFORM FROM pgrelay.cancel_requests WHERE id = r.id FOR UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
         IF r.queue_id IS NULL THEN
             DELETE FROM pgrelay.cancel_requests WHERE id = r.id;
+        ELSIF NOT pgrelay._is_ours(r.queue_id) THEN
+            CONTINUE;
         ELSIF pgrelay._seize(r.queue_id) THEN
             DELETE FROM pgrelay.cancel_requests WHERE id = r.id;
             RETURN NEXT pgrelay._close(r.queue_id, 'cancelled', NULL, NULL, NULL, NULL);

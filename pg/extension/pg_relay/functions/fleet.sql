@@ -9,12 +9,47 @@ BEGIN
     RETURN (SELECT pgrelay._is_paused(desired_state, pause_until, clock_timestamp()) FROM pgrelay.processor_control);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._set_fleet(p_state text, p_until timestamptz) RETURNS void
+-- The later command wins whatever the order of arrival, so all nodes end up alike.
+CREATE OR REPLACE FUNCTION pgrelay._obey(c pgrelay.fleet_commands) RETURNS void
 LANGUAGE sql AS $$
-    UPDATE pgrelay.processor_control
-    SET desired_state = p_state, pause_until = p_until, updated_at = clock_timestamp(), updated_by = session_user;
-    SELECT pgrelay._wake();
+    UPDATE pgrelay.processor_control SET updated_at = c.issued_at, updated_by = c.issued_by
+    WHERE c.serial > greatest(state_serial, reload_serial);
+    UPDATE pgrelay.processor_control SET desired_state = c.desired_state, pause_until = c.pause_until, state_serial = c.serial
+    WHERE c.desired_state IS NOT NULL AND c.serial > state_serial;
+    UPDATE pgrelay.processor_control SET reload_token = c.reload_token, reload_serial = c.serial
+    WHERE c.reload_token IS NOT NULL AND c.serial > reload_serial;
 $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._receive_command() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgrelay._obey(NEW);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER receive BEFORE INSERT ON pgrelay.fleet_commands FOR EACH ROW EXECUTE FUNCTION pgrelay._receive_command();
+ALTER TABLE pgrelay.fleet_commands ENABLE REPLICA TRIGGER receive;
+
+-- Sets the state or the token, here and on every other node.
+CREATE OR REPLACE FUNCTION pgrelay._command(p_state text, p_until timestamptz, p_token uuid) RETURNS uuid
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_seen bigint;
+    c      pgrelay.fleet_commands;
+BEGIN
+    SELECT greatest(state_serial, reload_serial) INTO v_seen FROM pgrelay.processor_control FOR UPDATE;
+    c := ROW(pgrelay._serial_after(v_seen), p_state, p_until, p_token, clock_timestamp(), session_user::text);
+    PERFORM pgrelay._obey(c);
+    IF pgrelay._node() <> 0 THEN
+        INSERT INTO pgrelay.fleet_commands SELECT (c).*;
+        DELETE FROM pgrelay.fleet_commands WHERE serial = c.serial;
+    END IF;
+    PERFORM pgrelay._wake();
+    RETURN p_token;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgrelay._set_fleet(p_state text, p_until timestamptz) RETURNS void
+LANGUAGE sql AS $$ SELECT pgrelay._command(p_state, p_until, NULL) $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.start() RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$ SELECT pgrelay._set_fleet('running', NULL) $$;
@@ -36,9 +71,4 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.request_reload() RETURNS uuid
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pgrelay._wake();
-    UPDATE pgrelay.processor_control
-    SET reload_token = gen_random_uuid(), updated_at = clock_timestamp(), updated_by = session_user
-    RETURNING reload_token;
-$$;
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$ SELECT pgrelay._command(NULL, NULL, gen_random_uuid()) $$;

@@ -1,3 +1,45 @@
+-- The node that a replay of a pinned failure is pinned to: the one that queued it, as the low bits of its id say.
+CREATE OR REPLACE FUNCTION pgrelay._replay_pin(p_first_id bigint, p_log_id bigint) RETURNS integer
+LANGUAGE sql AS $$
+    SELECT CASE pgrelay._node() WHEN 0 THEN 0
+           ELSE coalesce(nullif(p_first_id & 1023, 0), nullif(p_log_id >> 53, 0), pgrelay._node())::integer END
+$$;
+
+-- Two nodes may replay a failure before either hears of the other. Both give it to the same node, the one that
+-- logged it if that is working, and there _admit_replay() lets one through.
+CREATE OR REPLACE FUNCTION pgrelay._place_replays(p_ids bigint[]) RETURNS void
+LANGUAGE sql AS $$
+    WITH working AS MATERIALIZED (SELECT node_id FROM pgrelay.nodes WHERE pgrelay._is_working(node_id))
+    UPDATE pgrelay.queue q
+    SET run_in_node = CASE WHEN q.run_in_node IS NOT NULL THEN pgrelay._replay_pin(q.first_id, r.log_id) END,
+        owner_node = CASE WHEN q.run_in_node IS NOT NULL THEN pgrelay._replay_pin(q.first_id, r.log_id)
+                          ELSE coalesce((SELECT node_id FROM working ORDER BY node_id <> r.log_id >> 53, node_id LIMIT 1),
+                                        (SELECT node_id FROM pgrelay._members() WHERE node_id = r.log_id >> 53), q.owner_node) END
+    FROM pgrelay.replays r
+    WHERE q.id = ANY (p_ids) AND r.queue_id = q.id
+$$;
+
+-- False for a replay that must wait for another of the same failure, or that gives way to it and is closed here.
+CREATE OR REPLACE FUNCTION pgrelay._admit_replay(p_id bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_log_id bigint := (SELECT log_id FROM pgrelay.replays WHERE queue_id = p_id);
+    v_rival  bigint;
+BEGIN
+    FOR v_rival IN SELECT queue_id FROM pgrelay.replays WHERE log_id = v_log_id AND queue_id <> p_id LOOP
+        -- It may be running, having been claimed before this one arrived.
+        PERFORM FROM pgrelay.queue WHERE id = v_rival FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND AND EXISTS (SELECT FROM pgrelay.queue WHERE id = v_rival) THEN
+            RETURN false;
+        ELSIF coalesce((SELECT bool_or(status <> 'cancelled') FROM pgrelay.log WHERE queue_id = v_rival), v_rival < p_id) THEN
+            PERFORM pgrelay._close(p_id, 'cancelled', NULL, NULL, format('already replayed as event %s', v_rival), NULL)
+            WHERE pgrelay._seize(p_id);
+            RETURN false;
+        END IF;
+    END LOOP;
+    RETURN true;
+END $$;
+
 -- Queues final failures and invalid events again, each once, in their first order. A replay keeps its chain's
 -- first_id, starts with all its retries and does not expire. Events of a disabled or missing channel stay replayable.
 CREATE OR REPLACE FUNCTION pgrelay.replay(
@@ -6,7 +48,7 @@ RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, p
 SET plan_cache_mode = force_custom_plan SET jit = off AS $$
 DECLARE
     v_chain bigint := pgrelay._chain_of(p_queue_id);
-    v_count bigint;
+    v_ids   bigint[];
 BEGIN
     IF num_nonnulls(p_channel, p_since, p_queue_id) = 0 THEN
         PERFORM pgrelay._refuse('22023', 'replay() needs a filter', 'Give p_channel, p_since or p_queue_id.');
@@ -15,18 +57,22 @@ BEGIN
     END IF;
     -- Replays take turns, so that the second sees what the first has used.
     PERFORM pg_advisory_xact_lock(19680306, 3);
-    DELETE FROM pgrelay.cancel_requests c WHERE NOT EXISTS (SELECT FROM pgrelay._pending_in_chain(c.first_id));
+    DELETE FROM pgrelay.cancel_requests c WHERE pgrelay._node() = 0 AND NOT EXISTS (SELECT FROM pgrelay._pending_in_chain(c.first_id));
 
-    INSERT INTO pgrelay.replays (log_id, queue_id)
-    SELECT f.id, pgrelay._enqueue(f.channel, f.channel_key, f.node_restricted, f.payload, NULL, NULL, f.event_key, f.first_id)
-    FROM (SELECT l.id, a.channel, a.channel_key, a.node_restricted, l.payload, l.event_key, l.first_id
-          FROM pgrelay.log l JOIN pgrelay.actions a ON lower(a.channel) = lower(l.channel)
-          WHERE l.status <> 'ok' AND (l.status = 'invalid' OR pgrelay._is_final_failure(l.status)) AND a.active
-            AND (p_channel IS NULL OR lower(a.channel) = pgrelay._fold(p_channel))
-            AND (p_since IS NULL OR l.actioned_at >= p_since)
-            AND (p_queue_id IS NULL OR l.first_id = v_chain)
-            AND NOT EXISTS (SELECT FROM pgrelay.replays r WHERE r.log_id = l.id)
-          ORDER BY l.first_id OFFSET 0) f;
-    GET DIAGNOSTICS v_count = ROW_COUNT;
-    RETURN v_count;
+    WITH queued AS (
+        INSERT INTO pgrelay.replays (log_id, queue_id)
+        SELECT f.id, pgrelay._enqueue(f.channel, f.channel_key, f.node_restricted, f.payload, NULL, NULL, f.event_key, f.first_id)
+        FROM (SELECT l.id, a.channel, a.channel_key, a.node_restricted, l.payload, l.event_key, l.first_id
+              FROM pgrelay.log l JOIN pgrelay.actions a ON lower(a.channel) = lower(l.channel)
+              WHERE l.status <> 'ok' AND (l.status = 'invalid' OR pgrelay._is_final_failure(l.status)) AND a.active
+                AND (p_channel IS NULL OR lower(a.channel) = pgrelay._fold(p_channel))
+                AND (p_since IS NULL OR l.actioned_at >= p_since)
+                AND (p_queue_id IS NULL OR l.first_id = v_chain)
+                AND NOT EXISTS (SELECT FROM pgrelay.replays r WHERE r.log_id = l.id)
+                AND (NOT a.node_restricted OR pgrelay._heir(pgrelay._replay_pin(l.first_id, l.id)) IS NULL)
+              ORDER BY l.first_id OFFSET 0) f
+        RETURNING queue_id)
+    SELECT coalesce(array_agg(queue_id), '{}') INTO v_ids FROM queued;
+    PERFORM pgrelay._place_replays(v_ids) WHERE pgrelay._node() <> 0;
+    RETURN cardinality(v_ids);
 END $$;

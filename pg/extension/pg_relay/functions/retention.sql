@@ -1,4 +1,5 @@
 -- Removing what is done and old. Nothing here waits for a lock or touches a pending event.
+-- In a cluster each node purges its own copy of the queue and the log.
 
 -- Stands in for a foreign key with ON DELETE SET NULL, which every notify() would pay for.
 CREATE OR REPLACE FUNCTION pgrelay._orphan_retries() RETURNS trigger
@@ -35,17 +36,48 @@ BEGIN
     last_id := v_ids[p_limit];
 END $$;
 
--- Removes up to p_limit log rows from p_after on. last_at is NULL once the old rows are exhausted.
-CREATE OR REPLACE FUNCTION pgrelay._purge_log(p_before timestamptz, p_after timestamptz, p_limit integer, OUT removed bigint, OUT last_at timestamptz)
+-- The log rows among p_ids that a cluster node can do without, having removed their queue rows. A late update could
+-- make a queue row pending again, and a late insert could bring one; with its log row gone, it would run again.
+CREATE OR REPLACE FUNCTION pgrelay._release_proofs(p_ids bigint[], OUT spare bigint[], OUT removed bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    WITH gone AS (
-        DELETE FROM pgrelay.log WHERE id = ANY (ARRAY(
-            SELECT id FROM pgrelay.log WHERE actioned_at >= p_after AND actioned_at < p_before
-            ORDER BY actioned_at LIMIT p_limit FOR UPDATE SKIP LOCKED))
-        RETURNING id, status, actioned_at),
+    WITH proof AS MATERIALIZED (
+        SELECT l.id, l.queue_id, l.actioned_at, l.queue_id & 1023 AS origin FROM pgrelay.log l
+        WHERE l.id = ANY (p_ids)
+          AND NOT EXISTS (SELECT FROM pgrelay._pending_in_chain(l.first_id) p WHERE p <> l.queue_id AND l.status = 'retry_scheduled')),
+    gone AS (
+        DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
+            SELECT id FROM pgrelay.queue WHERE id = ANY (ARRAY(SELECT queue_id FROM proof)) FOR UPDATE SKIP LOCKED))
+        RETURNING id),
+    peer AS MATERIALIZED (SELECT node_id, sent_at FROM pgrelay._peers())
+    SELECT array_agg(p.id), (SELECT count(*) FROM gone) INTO spare, removed
+    FROM proof p
+    WHERE p.queue_id IN (SELECT id FROM gone)
+       OR (NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = p.queue_id OFFSET 0)
+           AND NOT EXISTS (SELECT FROM peer WHERE node_id = p.origin AND node_id <> p.id >> 53
+                                              AND sent_at < p.actioned_at + interval '1 minute'));
+END $$;
+
+-- Looks at up to p_limit log rows from p_after on. last_at is NULL once the old rows are exhausted.
+CREATE OR REPLACE FUNCTION pgrelay._purge_log(p_before timestamptz, p_after timestamptz, p_limit integer, OUT removed bigint, OUT last_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_ids    bigint[];
+    v_events bigint := 0;
+BEGIN
+    SELECT array_agg(id), CASE WHEN count(*) = p_limit THEN max(actioned_at) END INTO v_ids, last_at
+    FROM (SELECT id, actioned_at FROM pgrelay.log WHERE actioned_at >= p_after AND actioned_at < p_before
+          ORDER BY actioned_at LIMIT p_limit FOR UPDATE SKIP LOCKED) old;
+    IF pgrelay._node() <> 0 THEN
+        SELECT r.spare, r.removed INTO v_ids, v_events FROM pgrelay._release_proofs(v_ids) r;
+    END IF;
+    WITH gone AS (DELETE FROM pgrelay.log WHERE id = ANY (v_ids) RETURNING id, status),
     unmarked AS (DELETE FROM pgrelay.replays WHERE log_id = ANY (ARRAY(SELECT id FROM gone WHERE status <> 'ok')))
-    SELECT count(*), CASE WHEN count(*) = p_limit THEN max(actioned_at) END INTO removed, last_at FROM gone;
+    SELECT count(*) + v_events INTO removed FROM gone;
+    -- Rows that had to stay must not hold the pass in one place.
+    IF removed = 0 THEN
+        last_at := last_at + interval '1 microsecond';
+    END IF;
 END $$;
 
 -- Drops the notes about events that have since been closed.
@@ -59,6 +91,13 @@ LANGUAGE sql AS $$
         SELECT w.ctid FROM pgrelay.wanted w
         WHERE NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = w.queue_id AND pgrelay._is_pending(q.dispatched_at) OFFSET 0)
         FOR UPDATE SKIP LOCKED));
+    -- A transfer can arrive before its event, so only a log row or old age ends it.
+    DELETE FROM pgrelay.transfers WHERE ctid = ANY (ARRAY(
+        SELECT t.ctid FROM pgrelay.transfers t
+        WHERE EXISTS (SELECT FROM pgrelay.log l WHERE l.queue_id = t.queue_id OFFSET 0)
+           OR (t.serial >> 10 < pgrelay._ticks_at(now() - interval '7 days')
+               AND NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = t.queue_id OFFSET 0))
+        LIMIT 10000 FOR UPDATE SKIP LOCKED));
 $$;
 
 -- One small step of a retention pass. The caller passes the positions back until more is false.
@@ -72,12 +111,12 @@ DECLARE
 BEGIN
     PERFORM pgrelay._purge_notes();
     more := false;
-    IF NOT pgrelay._is_coordinator(p_mode) OR NOT pg_try_advisory_xact_lock(19680306, 4) THEN
+    IF NOT pg_try_advisory_xact_lock(19680306, 4) THEN
         RETURN;
     END IF;
     queue_after := (pgrelay._purge_queue(v_queue_before, queue_after, 2000)).last_id;
     log_after := (pgrelay._purge_log(v_log_before, log_after, 2000)).last_at;
-    more := v_log_before IS NOT NULL AND pgrelay._purge_companions(v_log_before, 2000);
+    more := v_log_before IS NOT NULL AND pgrelay._is_coordinator(p_mode) AND pgrelay._purge_companions(v_log_before, 2000);
     more := more OR queue_after IS NOT NULL OR log_after IS NOT NULL;
 END $$;
 
@@ -97,12 +136,12 @@ BEGIN
     END IF;
     PERFORM pgrelay._check_range('p_older_than', p_older_than, interval '0', interval '100 years');
     v_before := clock_timestamp() - p_older_than;
-    WHILE v_id IS NOT NULL LOOP
-        SELECT removed, last_id INTO v_removed, v_id FROM pgrelay._purge_queue(v_before, v_id, 10000);
-        v_total := v_total + v_removed;
-    END LOOP;
     WHILE v_at IS NOT NULL LOOP
         SELECT removed, last_at INTO v_removed, v_at FROM pgrelay._purge_log(v_before, v_at, 10000);
+        v_total := v_total + v_removed;
+    END LOOP;
+    WHILE v_id IS NOT NULL LOOP
+        SELECT removed, last_id INTO v_removed, v_id FROM pgrelay._purge_queue(v_before, v_id, 10000);
         v_total := v_total + v_removed;
     END LOOP;
     WHILE pgrelay._purge_companions(v_before, 10000) LOOP

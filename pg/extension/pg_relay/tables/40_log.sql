@@ -24,7 +24,9 @@ CREATE INDEX log_trouble ON pgrelay.log (actioned_at) WHERE status <> 'ok';
 
 -- Log rows that replay() has used up. Apart from the log, which is insert-only.
 CREATE TABLE pgrelay.replays (
-    log_id      bigint PRIMARY KEY,
-    queue_id    bigint NOT NULL,
+    log_id      bigint NOT NULL,
+    queue_id    bigint PRIMARY KEY,
     replayed_at timestamptz NOT NULL DEFAULT now()
 );
+-- Not unique: two nodes may replay one failure at the same time.
+CREATE INDEX replays_log ON pgrelay.replays (log_id);
