@@ -30,12 +30,16 @@ BEGIN
     IF starts_with(lower(v_type), 'pg_relay.') THEN
         PERFORM pgrelay._refuse('42939', 'the prefix "pg_relay." is reserved for built-in action types',
             'Choose a name without it.');
-    ELSIF EXISTS (SELECT FROM pgrelay.action_types WHERE lower(action_type) = lower(v_type)) THEN
+    END IF;
+    INSERT INTO pgrelay.action_types (action_type, description, run_order, active)
+    SELECT v_type, p_description, p_run_order, coalesce(p_active, true)
+    -- Inserting a built-in row again would overwrite it, as a restore does.
+    WHERE NOT EXISTS (SELECT FROM pgrelay.action_types WHERE lower(action_type) = lower(v_type))
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
         PERFORM pgrelay._refuse('42710', format('action type "%s" is already registered', v_type),
             'Change it with pgrelay.update_action_type().');
     END IF;
-    INSERT INTO pgrelay.action_types (action_type, description, run_order, active)
-    VALUES (v_type, p_description, p_run_order, coalesce(p_active, true));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.update_action_type(
@@ -57,7 +61,8 @@ DECLARE
     v_type    text := pgrelay._action_type(p_action_type);
     v_channel text := (SELECT min(channel) FROM pgrelay.actions WHERE action_type = v_type);
 BEGIN
-    IF v_type = 'sql' OR starts_with(v_type, 'pg_relay.') THEN
+    IF v_type = 'sql' OR starts_with(v_type, 'pg_relay.')
+       OR (v_type = 'notify' AND to_regnamespace('pgrelay_notifier') IS NOT NULL) THEN
         PERFORM pgrelay._refuse('42939', format('action type "%s" is built in and cannot be deleted', v_type),
             'Leave it unused instead.');
     ELSIF v_channel IS NOT NULL THEN

@@ -68,15 +68,18 @@ DECLARE
     v_retries integer := pgrelay._retry_count(max_retries, p_max_retries, 0);
 BEGIN
     PERFORM pgrelay._check_action(p_action, v_type);
-    IF EXISTS (SELECT FROM pgrelay.actions WHERE lower(channel) = lower(v_channel)) THEN
+    INSERT INTO pgrelay.actions (channel, channel_key, action, action_type, active, notes, max_retries,
+                                 concurrency_mode, node_restricted)
+    SELECT v_channel, hashtextextended(lower(v_channel), 0), coalesce(p_action, ''), v_type, coalesce(p_active, true),
+           p_notes, v_retries, coalesce(pgrelay._concurrency_mode(p_concurrency_mode), 'concurrent'),
+           coalesce(p_node_restricted, false)
+    -- Inserting a built-in row again would overwrite it, as a restore does.
+    WHERE NOT EXISTS (SELECT FROM pgrelay.actions WHERE lower(channel) = lower(v_channel))
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
         PERFORM pgrelay._refuse('42710', format('channel "%s" is already registered', v_channel),
             'Change it with pgrelay.update(), or unregister it first.');
     END IF;
-    INSERT INTO pgrelay.actions (channel, channel_key, action, action_type, active, notes, max_retries,
-                                 concurrency_mode, node_restricted)
-    VALUES (v_channel, hashtextextended(lower(v_channel), 0), coalesce(p_action, ''), v_type, coalesce(p_active, true),
-            p_notes, v_retries, coalesce(pgrelay._concurrency_mode(p_concurrency_mode), 'concurrent'),
-            coalesce(p_node_restricted, false));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.update(

@@ -24,7 +24,8 @@ $$;
 CREATE OR REPLACE FUNCTION pgrelay._failure_channel(p_channel text, p_target text) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    a pgrelay.actions := pgrelay._channel(p_target);
+    a       pgrelay.actions := pgrelay._channel(pgrelay._editable_channel(p_target));
+    v_chain text[];
 BEGIN
     IF pgrelay._is_notifier_channel(a.channel, a.action_type) THEN
         PERFORM pgrelay._refuse('22023', format('on_failure cannot name the notifier channel "%s"', a.channel),
@@ -32,11 +33,14 @@ BEGIN
     END IF;
     -- Two sessions could each add half of a loop.
     PERFORM pg_advisory_xact_lock(19680306, 1);
-    IF EXISTS (WITH RECURSIVE chain(channel) AS (
-                   SELECT a.channel
-                   UNION
-                   SELECT n.on_failure FROM chain c JOIN pgrelay.actions n ON lower(n.channel) = lower(c.channel))
-               SELECT FROM chain WHERE lower(channel) = lower(p_channel)) THEN
+    WITH RECURSIVE chain(channel) AS (
+        SELECT lower(a.channel)
+        UNION
+        SELECT lower(n.on_failure) FROM chain c JOIN pgrelay.actions n ON lower(n.channel) = c.channel)
+    SELECT array_agg(channel) INTO v_chain FROM chain;
+    -- Above READ COMMITTED the chain may be out of date. Locking its rows then fails.
+    PERFORM FROM pgrelay.actions WHERE lower(channel) = ANY (v_chain) FOR SHARE;
+    IF lower(p_channel) = ANY (v_chain) THEN
         PERFORM pgrelay._refuse('22023', format('on_failure "%s" would loop back to channel "%s"', a.channel, p_channel),
             'Name a channel whose own failures do not lead here.');
     END IF;

@@ -6,7 +6,7 @@ BEGIN
         RETURN NULL;
     END IF;
     -- A bare number would be read as seconds, which is rarely what was meant.
-    IF p_value ~ '^\s*[0-9.]*[1-9][0-9.]*\s*$' THEN
+    IF p_value ~ '^\s*\+?[0-9.]*[1-9][0-9.]*\s*$' THEN
         RAISE invalid_datetime_format;
     END IF;
     PERFORM pgrelay._check_range(p_name, p_value::interval, interval '0', interval '100 years');
@@ -35,6 +35,8 @@ BEGIN
     ELSIF lower(v_name) = ANY (v_ours) THEN
         PERFORM pgrelay._refuse('22023', format('option "%s" would have no effect: names are case-sensitive', v_name),
             format('Write it as "%s".', lower(v_name)));
+    ELSIF starts_with(lower(v_name), 'pg_relay.') THEN
+        RAISE WARNING 'pg_relay does not read option "%"', v_name USING HINT = format('It reads: %s.', array_to_string(v_ours, ', '));
     END IF;
     INSERT INTO pgrelay.options (option_name, option_value) VALUES (v_name, p_value)
     ON CONFLICT (option_name) DO UPDATE SET option_value = p_value, updated_at = now(), updated_by = session_user;

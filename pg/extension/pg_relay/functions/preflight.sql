@@ -14,7 +14,7 @@ DECLARE
     v_fix  text := format('run SELECT pgrelay.grant_relay(%L) as the owner of schema pgrelay', v_name);
     r      record;
 BEGIN
-    SELECT oid, rolsuper INTO r FROM pg_roles WHERE rolname = v_name;
+    SELECT oid, rolsuper INTO r FROM pg_roles WHERE rolname IN (v_name, lower(v_name)) ORDER BY rolname <> v_name LIMIT 1;
     IF NOT FOUND THEN
         RETURN QUERY SELECT 'role', 'error', format('role "%s" does not exist: run CREATE ROLE %I LOGIN, then %s', v_name, v_name, v_fix);
         RETURN;

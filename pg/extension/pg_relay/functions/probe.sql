@@ -41,30 +41,48 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     FROM pgrelay.processor_control f
 $$;
 
+-- Locks a pending event. One that is passed over never reaches a claim, so the producers holding it are told here.
+CREATE OR REPLACE FUNCTION pgrelay._try_lock(p_id bigint) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM FROM pgrelay.queue WHERE id = p_id AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+    PERFORM pgrelay._want(ARRAY[p_id]);
+    RETURN false;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgrelay.queue_pending_ids(p_mode text DEFAULT 'single', p_limit integer DEFAULT NULL)
 RETURNS TABLE (id bigint, action_type text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_now   timestamptz := clock_timestamp();
     v_scope text := pgrelay._scope(p_mode);
+    v_left  integer := p_limit;
+    h       record;
 BEGIN
     PERFORM pgrelay._check_range('p_limit', p_limit, 0, 2147483647);
-    RETURN QUERY
-    WITH heads AS (
-        SELECT DISTINCT ON (w.channel_key, g.key) w.id, a.action_type
-        FROM pgrelay.queue w
-        LEFT JOIN pgrelay.actions a USING (channel_key)
-        CROSS JOIN LATERAL (SELECT CASE a.concurrency_mode WHEN 'channel' THEN 0 WHEN 'channel_payload' THEN w.group_key
-                                   ELSE w.id END) g(key)
-        WHERE w.dispatched_at IS NULL AND w.place <= v_now AND a.paused IS NOT TRUE
-          AND pgrelay._in_scope(v_scope, w.owner_node, w.run_in_node)
-        ORDER BY w.channel_key, g.key, w.place, w.first_id)
-    SELECT q.id, h.action_type
-    FROM heads h
-    JOIN pgrelay.queue q ON q.id = h.id
-    LEFT JOIN pgrelay.action_types t ON t.action_type = h.action_type
-    WHERE q.run_at <= v_now AND pgrelay._is_pending(q.dispatched_at)
-    ORDER BY t.run_order, q.run_at, q.queued_at, q.id
-    LIMIT p_limit
-    FOR UPDATE OF q SKIP LOCKED;
+    FOR h IN
+        SELECT heads.id, heads.action_type
+        FROM (SELECT DISTINCT ON (w.channel_key, g.key) w.id, w.run_at, w.queued_at, a.action_type
+              FROM pgrelay.queue w
+              LEFT JOIN pgrelay.actions a USING (channel_key)
+              CROSS JOIN LATERAL (SELECT CASE a.concurrency_mode WHEN 'channel' THEN 0 WHEN 'channel_payload' THEN w.group_key
+                                         ELSE w.id END) g(key)
+              WHERE w.dispatched_at IS NULL AND w.channel_key IS NOT NULL AND w.place <= v_now AND a.paused IS NOT TRUE
+                AND pgrelay._in_scope(v_scope, w.owner_node, w.run_in_node)
+              ORDER BY w.channel_key, g.key, w.place, w.first_id) heads
+        LEFT JOIN pgrelay.action_types t ON t.action_type = heads.action_type
+        WHERE heads.run_at <= v_now
+        ORDER BY t.run_order, heads.run_at, heads.queued_at, heads.id
+    LOOP
+        EXIT WHEN v_left = 0;
+        IF pgrelay._try_lock(h.id) THEN
+            id := h.id;
+            action_type := h.action_type;
+            v_left := v_left - 1;
+            RETURN NEXT;
+        END IF;
+    END LOOP;
 END $$;

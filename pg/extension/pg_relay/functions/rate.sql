@@ -10,6 +10,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a        pgrelay.actions;
     v_now    timestamptz;
+    v_since  timestamptz;
     v_period double precision;
     v_gap    double precision;
     v_used   bigint;
@@ -24,18 +25,20 @@ BEGIN
     PERFORM pg_advisory_xact_lock(~p_channel_key);
     v_now := clock_timestamp();
     v_period := date_part('epoch', a.rate_period) * 1000;
+    -- In milliseconds, so that a day is as long in every session's time zone.
+    v_since := v_now - v_period * interval '1 millisecond';
     v_gap := least(v_period / a.rate_limit, 100);
 
     SELECT coalesce(sum(s.starts), 0), pgrelay._ms(min(s.last_at), v_now), pgrelay._ms(max(s.last_at), v_now)
     INTO v_used, v_oldest, v_newest
     FROM pgrelay.rate_slices s
-    WHERE s.channel_key = p_channel_key AND s.starts > 0 AND s.last_at > v_now - a.rate_period AND s.last_at <= v_now;
+    WHERE s.channel_key = p_channel_key AND s.starts > 0 AND s.last_at > v_since AND s.last_at <= v_now;
 
     granted := greatest(0, least(p_wanted, a.rate_limit - v_used, floor(least(v_newest, 100) / v_gap)));
     slice := floor(date_part('epoch', v_now) * 1000 / (v_period / 50));
     wait_ms := CASE WHEN granted > 0 THEN 0 WHEN v_used >= a.rate_limit THEN v_period - v_oldest ELSE v_gap - v_newest END;
     IF granted > 0 THEN
-        DELETE FROM pgrelay.rate_slices s WHERE s.channel_key = p_channel_key AND s.last_at <= v_now - a.rate_period;
+        DELETE FROM pgrelay.rate_slices s WHERE s.channel_key = p_channel_key AND s.last_at <= v_since;
         INSERT INTO pgrelay.rate_slices AS s VALUES (p_channel_key, _relay_reserve.slice, v_now, granted)
         ON CONFLICT (channel_key, slice) DO UPDATE SET last_at = v_now, starts = s.starts + granted;
     END IF;
