@@ -70,7 +70,8 @@ BEGIN
               LEFT JOIN pgrelay.actions a USING (channel_key)
               CROSS JOIN LATERAL (SELECT CASE a.concurrency_mode WHEN 'channel' THEN 0 WHEN 'channel_payload' THEN w.group_key
                                          ELSE w.id END) g(key)
-              WHERE w.dispatched_at IS NULL AND w.channel_key IS NOT NULL AND w.place <= v_now AND a.paused IS NOT TRUE
+              WHERE w.dispatched_at IS NULL AND w.channel_key >= (-9223372036854775807 - 1)
+                AND w.place <= v_now AND a.paused IS NOT TRUE
                 AND pgrelay._in_scope(v_scope, w.owner_node, w.run_in_node)
               ORDER BY w.channel_key, g.key, w.place, w.first_id) heads
         LEFT JOIN pgrelay.action_types t ON t.action_type = heads.action_type
