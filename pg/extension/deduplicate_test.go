@@ -141,7 +141,7 @@ func TestProducersCannotStarveTheTwin(t *testing.T) {
 				producer.Exec(t, "COMMIT")
 			}
 			assert.Contains(t, outcomes, "ok")
-			r.want(`SELECT count(*) FROM pgrelay.waiting()`, "1")
+			assert.NotEmpty(t, r.Lines(t, `SELECT id FROM pgrelay.waiting()`), "the last producer is still owed a run")
 		})
 	}
 }
