@@ -1,0 +1,120 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"pg_relay/pg/pgtest"
+)
+
+var (
+	chaosFull  = flag.Bool("chaos.full", false, "run 1,000 faults over 1,000,000 events, on a binary without the race detector")
+	chaosScale = flag.Float64("chaos.scale", 1, "with -chaos.full, the fraction of that size to run")
+	chaosSeed  = flag.Uint64("chaos.seed", 1, "picks the faults, their victims and the events")
+)
+
+// chaosBeat is the time from one fault to the next: less than a Processor needs to recover.
+const chaosBeat = 400 * time.Millisecond
+
+func TestChaos(t *testing.T) {
+	faults, events := 2*len(chaosFaults), 8000
+	if *chaosFull {
+		faults, events = int(1000**chaosScale), int(1_000_000**chaosScale)
+		buildBinary = sync.OnceValues(func() ([]byte, error) {
+			return exec.Command("go", "build", "-o", binaryDir, ".").CombinedOutput()
+		})
+	} else {
+		t.Parallel()
+	}
+	server := pgtest.StartServer(t, pgtest.Settings{"shared_buffers": "256MB", "wal_keep_size": "512MB", "full_page_writes": "off"})
+	c := newChaos(t, server.NewDB(t, pgtest.Plain))
+	c.share = events / faults
+	c.startProcessors(4)
+
+	began, struck := time.Now(), map[string]int{}
+	for deck, total := chaosDeck(c.random, faults), 0; total < faults; deck = deck[1:] {
+		next := time.Now().Add(chaosBeat)
+		c.feed()
+		time.Sleep(time.Duration(c.random.Int64N(int64(chaosBeat / 3))))
+		if fault := deck[0]; fault.strike(c) {
+			struck[fault.name]++
+			if total++; total%100 == 0 {
+				t.Logf("%s: %d faults, %d events committed", time.Since(began).Round(time.Second), total, c.work.committed())
+			}
+		} else {
+			deck = append(deck, fault)
+		}
+		c.restartExited()
+		time.Sleep(time.Until(next))
+	}
+	for c.work.committed() < events {
+		c.feed()
+	}
+	backlog := c.pending()
+	c.settle()
+
+	t.Logf("seed %d, %s: %d events committed, %d of them pending after the last fault\nfaults: %v\nlog: %v", *chaosSeed,
+		time.Since(began).Round(time.Second), c.work.committed(), backlog, struck,
+		c.db.Lines(t, "SELECT status, count(*) FROM pgrelay.log GROUP BY 1 ORDER BY 1"))
+	require.Empty(t, c.violations())
+	require.Positive(t, pgtest.Value[int](t, c.db, "SELECT count(*) FROM ticks"))
+}
+
+// chaosDeck returns n faults in random order, each kind by its weight and at least once.
+func chaosDeck(random *rand.Rand, n int) (deck []chaosFault) {
+	for _, fault := range chaosFaults {
+		for range max(1, fault.perMille*n/1000) {
+			deck = append(deck, fault)
+		}
+	}
+	for len(deck) < n {
+		deck = append(deck, chaosFaults[0])
+	}
+	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+func TestFaultCheckerNoticesAMissingLock(t *testing.T) {
+	t.Parallel()
+	remove := func(t *testing.T, db *pgtest.DB, function, lock, replacement string) {
+		source := pgtest.Value[string](t, db, "SELECT pg_get_functiondef($1::regproc)", function)
+		require.Contains(t, source, lock)
+		db.Exec(t, pgtest.Value[string](t, db, "SELECT replace($1, $2, $3)", source, lock, replacement))
+	}
+	for _, test := range []struct{ name, function, lock, replacement, mode, promise string }{
+		{"row", "pgrelay._relay_claim", "FOR UPDATE OF q SKIP LOCKED", "", "concurrent", "an event has one effect"},
+		{"group", "pgrelay._lead_group", "pg_try_advisory_xact_lock", "0 <> ", "channel", "events of a group never overlap"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.New(t)
+			c := newChaos(t, db)
+			remove(t, db, test.function, test.lock, test.replacement)
+			db.Exec(t, "SELECT pgrelay.update($1, 'SELECT act($1); SELECT pg_advisory_xact_lock_shared(1)')", test.mode)
+			db.Exec(t, "SELECT pg_advisory_lock(1)")
+			c.startProcessors(2)
+
+			// The older event commits while the newer one runs.
+			const waiting = "SELECT count(*) >= $1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+			late := db.Connect(t, pgtest.Superuser)
+			late.Exec(t, fmt.Sprintf("BEGIN; SELECT produce(1, 1, '%s', 1)", test.mode))
+			db.Exec(t, "SELECT produce(2, 2, $1, 1)", test.mode)
+			db.Await(t, waiting, 1)
+			if test.name == "row" {
+				db.Await(t, waiting, 2)
+			}
+			late.Exec(t, "COMMIT")
+			db.Await(t, waiting, 2)
+			db.Exec(t, "SELECT pg_advisory_unlock(1)")
+			c.settle()
+			require.Contains(t, fmt.Sprint(c.violations()), test.promise)
+		})
+	}
+}
