@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -48,21 +49,37 @@ func (s *seconds) Set(text string) error {
 	return nil
 }
 
+// workerCount is a flag that clamps any whole number to the range allowed.
+type workerCount int
+
+func (w *workerCount) Type() string   { return "N" }
+func (w *workerCount) String() string { return strconv.Itoa(int(*w)) }
+
+func (w *workerCount) Set(text string) error {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if errors.Is(err, strconv.ErrSyntax) {
+		return fmt.Errorf("give a whole number from 1 to %d", maxWorkers)
+	}
+	*w = workerCount(min(max(n, 1), maxWorkers))
+	return nil
+}
+
 func newProcessorCommand() *cobra.Command {
-	o := options{startupTimeout: seconds(2 * time.Minute), stopTimeout: seconds(10 * time.Second), drainTimeout: seconds(5 * time.Second)}
+	o := options{workers: 1, startupTimeout: seconds(2 * time.Minute), stopTimeout: seconds(10 * time.Second), drainTimeout: seconds(5 * time.Second)}
 	cmd := &cobra.Command{
 		Use:   "pg_relay",
 		Short: "Run the actions of events queued in PostgreSQL",
 		Long: `Run the Processor: it carries out the events that pgrelay.notify() queues, and records each outcome.
 It connects as the libpq variables say (PGHOST, PGPORT, PGDATABASE, PGUSER, PGPASSFILE, PGSSLMODE and so on).`,
-		Version: version(),
+		Version:                    version(),
+		SuggestionsMinimumDistance: 2,
 		Args: func(cmd *cobra.Command, args []string) error {
 			// The variable's name may follow --test-notify after a space.
 			if len(args) == 1 && o.testNotify == defaultTestVariable {
 				o.testNotify = args[0]
 				return nil
 			}
-			return cobra.NoArgs(cmd, args)
+			return refuseArguments(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("test-notify") {
@@ -75,12 +92,13 @@ It connects as the libpq variables say (PGHOST, PGPORT, PGDATABASE, PGUSER, PGPA
 		},
 	}
 	cmd.SetVersionTemplate("pg_relay {{.Version}}\n")
+	cmd.SetFlagErrorFunc(explainSingleDash)
 
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.BoolVar(&o.verbose, "verbose", false, "also log lifecycle messages and invalid events")
 	f.BoolVar(&o.debug, "debug", false, "log every event's outcome")
-	f.IntVar(&o.workers, "workers", 1, "events to run at once, each on its own connection (1 to 9)")
+	f.Var((*workerCount)(&o.workers), "workers", "events to run at once, each on its own connection (1 to 9)")
 	f.StringVar(&o.mode, "mode", modes[0], "which node's events to run: "+strings.Join(modes, ", "))
 	f.Var(&o.startupTimeout, "startup_timeout", "how long the database may be unreachable at startup before the outage alert")
 	f.Var(&o.stopTimeout, "stop_timeout", "how long a lost connection may stay lost before the outage alert")
@@ -94,6 +112,31 @@ It connects as the libpq variables say (PGHOST, PGPORT, PGDATABASE, PGUSER, PGPA
 	return cmd
 }
 
+func refuseArguments(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	// Not quoted back: it may hold a password.
+	if strings.ContainsAny(args[0], ":=") {
+		return errors.New("there is no connection argument: set the libpq variables (PGHOST, PGDATABASE, PGUSER, PGPASSFILE)")
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q: did you mean %q?", args[0], near[0])
+	}
+	return cobra.NoArgs(cmd, args)
+}
+
+// explainSingleDash helps those used to Go's own flags, where -workers and --workers are the same.
+func explainSingleDash(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		name, _, _ := strings.Cut(unknown.GetSpecifiedShortnames(), "=")
+		if cmd.Flags().Lookup(name) != nil {
+			return fmt.Errorf("unknown flag: -%s: write --%[1]s", name)
+		}
+	}
+	return err
+}
+
 // eitherSeparator lets a hyphen and an underscore stand for each other, since the flags use both.
 func eitherSeparator(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	if strings.HasSuffix(name, "timeout") {
@@ -103,8 +146,7 @@ func eitherSeparator(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 }
 
 func (o *options) settle() error {
-	o.workers = min(max(o.workers, 1), maxWorkers)
-	o.mode = strings.ToLower(strings.TrimSpace(o.mode))
+	o.mode = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(o.mode)), "_", "-")
 	if !slices.Contains(modes, o.mode) {
 		return usagef("--mode %q is not one of: %s", o.mode, strings.Join(modes, ", "))
 	}

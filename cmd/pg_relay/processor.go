@@ -37,6 +37,8 @@ func runProcessor(ctx context.Context, o options, stderr io.Writer) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	defer signal.Stop(signals)
+	// Otherwise the end of the log's reader would kill the process in the middle of its events.
+	signal.Ignore(syscall.SIGPIPE)
 
 	hostname, _ := os.Hostname()
 	d := &daemon{options: o, senders: senders.New(), identity: pg.Identity{Hostname: hostname, Version: version(), Mode: o.mode, Workers: o.workers}}
@@ -95,7 +97,9 @@ func (d *daemon) serve(ctx context.Context, announce *announcer, signals <-chan 
 			return reason, processor.Err()
 		case sig := <-signals:
 			if sig == syscall.SIGHUP {
-				processor.Reload()
+				if reason == "" {
+					processor.Reload()
+				}
 				continue
 			}
 			service.stopping()

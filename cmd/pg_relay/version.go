@@ -1,8 +1,25 @@
 package main
 
-import "pg_relay/pg/extension"
+import (
+	"runtime/debug"
 
-// commit is set at link time.
-var commit = "unknown"
+	"pg_relay/pg/extension"
+)
 
-func version() string { return extension.Version + " (commit " + commit + ")" }
+// commit is set at link time, for builds that have no repository to ask.
+var commit string
+
+func version() string {
+	revision := commit
+	if info, ok := debug.ReadBuildInfo(); ok && revision == "" {
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				revision = setting.Value[:min(len(setting.Value), 12)]
+			}
+		}
+	}
+	if revision == "" {
+		return extension.Version
+	}
+	return extension.Version + " (commit " + revision + ")"
+}
