@@ -1,0 +1,45 @@
+package main
+
+import (
+	"time"
+
+	"pg_relay/pg/pgtest"
+)
+
+const (
+	latencyEvents = 300
+	latencyGap    = 20 * time.Millisecond
+	warmUpEvents  = 20 // numbered below zero, and not measured
+)
+
+var (
+	idleLatency     = &trial{name: "latency", run: timeLatency}
+	riverLatency    = peerLatency("River latency", river)
+	graphileLatency = peerLatency("Graphile latency", graphile)
+)
+
+var latencyMeasure = measure{"latency", []row{
+	{"Idle latency from enqueue to effect, median, against the best peer",
+		figure{idleLatency, medianMS}, []figure{{riverLatency, medianMS}, {graphileLatency, medianMS}}, 1, 0.5},
+	{"Idle latency, p99, against the best peer",
+		figure{idleLatency, p99MS}, []figure{{riverLatency, p99MS}, {graphileLatency, p99MS}}, 1, 0.5},
+}}
+
+// timeLatency sends single events, stamped with the server's clock inside the enqueueing transaction, as the peers do.
+// They start the gap when they see the effect. Polling for it would disturb the event, so here the gap is a little
+// longer and starts at the commit.
+func timeLatency(s *suite, t pgtest.T) readings {
+	db := s.open(t, emptyQueue)
+	db.Exec(t, "SELECT pgrelay.update('bench', $1)",
+		"INSERT INTO effects (n, sent_at) VALUES (split_part($1, ',', 1)::bigint, split_part($1, ',', 2)::timestamptz)")
+	p := s.start(t, db, workers)
+	for n := -warmUpEvents; n < s.count(latencyEvents); n++ {
+		db.Exec(t, "SELECT pgrelay.notify('bench', $1::int || ',' || clock_timestamp())", n)
+		s.sleep(t, latencyGap+3*time.Millisecond)
+	}
+	s.finish(t, db, p, warmUpEvents+s.count(latencyEvents))
+	ms := pgtest.Value[[]float64](t, db, `
+		SELECT percentile_disc('{0.5,0.99}'::float8[]) WITHIN GROUP (ORDER BY 1000 * extract(epoch FROM done_at - sent_at)::float8)
+		FROM effects WHERE n >= 0`)
+	return readings{medianMS: ms[0], p99MS: ms[1]}
+}
