@@ -15,7 +15,7 @@ import (
 
 const (
 	// A job that lasts this long has met a slow event, and will start no other.
-	stuckAfter = 4 * dispatch.Budget
+	stuckAfter = 3 * dispatch.Budget
 	// A worker that has waited this long for the database has its connection looked into.
 	silentAfter = 5 * time.Second
 	// After a worker has lost its connection nothing is handed out, so that an event that kills

@@ -109,10 +109,10 @@ type Job struct {
 	Conn    *pg.Conn
 	Channel pg.Channel
 	IDs     []int64
-	Batch   bool      // they may share a transaction
-	Floor   time.Time // nothing of their groups waits below it
-	Groups  []int64   // ordered groups to report the next events of
-	Follow  int       // how many for each group
+	Batch   bool        // they may share a transaction
+	Floor   pg.Position // all that wait in their groups lie after it
+	Groups  []int64     // ordered groups to report the next events of
+	Follow  int         // how many for each group
 }
 
 // Report is what a worker made of a Job.

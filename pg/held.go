@@ -48,7 +48,7 @@ func (c *Conn) Hold(ctx context.Context, claim Claim) (held *Held, events []Even
 		batch.Queue(`SELECT id, coalesce(status, ''), coalesce(log_id, 0), coalesce(first_id, 0), coalesce(channel, ''),
 				coalesce(action, ''), payload, coalesce(retry_count, 0)
 			FROM pgrelay._relay_claim_batch($1, $2, $3, $4, $5, $6)`,
-			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor, claim.Channel.ActionType,
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), claim.Channel.ActionType,
 		).Query(func(rows pgx.Rows) error {
 			for rows.Next() {
 				var (

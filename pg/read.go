@@ -60,11 +60,16 @@ func (p Position) Before(q Position) bool {
 	return p.Place.Before(q.Place) || p.Place.Equal(q.Place) && p.FirstID < q.FirstID
 }
 
-// Window asks for up to Size of a channel's events after a position. Nothing waits below Floor.
+// literal is the position as a value of the SQL type.
+func (p Position) literal() string {
+	return fmt.Sprintf("(%s,%d)", p.Place.UTC().Format(time.RFC3339Nano), p.FirstID)
+}
+
+// Window asks for up to Size of a channel's events after a position. All that wait lie after Floor.
 type Window struct {
 	Key   int64
 	After Position
-	Floor time.Time
+	Floor Position
 	Size  int
 }
 
@@ -76,19 +81,19 @@ type ReadRequest struct {
 	Survey  bool // also look for pending events from the very start
 }
 
-// Run is the next events of one ordered group, starting at Place, or a single unordered event.
+// Run is the next events of one ordered group, which begin just after Start, or a single unordered event.
 type Run struct {
 	Group int64
-	Place time.Time
+	Start Position
 	IDs   []int64
 }
 
 // Found is what a window held.
 type Found struct {
 	Channel
-	First time.Time // nothing waits between the window's start and this
-	Last  Position  // the last row seen
-	Seen  int       // rows seen, including those that cannot run yet
+	First Position // nothing waits from the window's start up to this
+	Last  Position // the last row seen
+	Seen  int      // rows seen, including those that cannot run yet
 	Runs  []Run
 	DueIn time.Duration // until the next event falls due, at most an hour
 	Cost  time.Duration
@@ -141,26 +146,28 @@ func (c *Conn) Read(ctx context.Context, mode string, request ReadRequest) (read
 
 func readWindows(ctx context.Context, conn *pgx.Conn, mode string, windows []Window) ([]Found, error) {
 	n := len(windows)
-	keys, firstIDs, sizes := make([]int64, n), make([]int64, n), make([]int, n)
+	keys, firstIDs, floorIDs, sizes := make([]int64, n), make([]int64, n), make([]int64, n), make([]int, n)
 	places, floors := make([]time.Time, n), make([]time.Time, n)
 	for i, w := range windows {
-		keys[i], places[i], firstIDs[i], floors[i], sizes[i] = w.Key, w.After.Place, w.After.FirstID, w.Floor, w.Size
+		keys[i], sizes[i] = w.Key, w.Size
+		places[i], firstIDs[i], floors[i], floorIDs[i] = w.After.Place, w.After.FirstID, w.Floor.Place, w.Floor.FirstID
 	}
-	rows, _ := conn.Query(ctx, `SELECT channel_key, coalesce(channel, ''), coalesce(action_type, ''), coalesce(run_order, $7),
-			priority, concurrency_mode, paused, batch_size, timeout_ms, max_workers, rate_limited, first_place,
-			coalesce(last_place, first_place), coalesce(last_first_id, 0), seen, ids, groups, places, due_in_ms, cost_ms
-		FROM pgrelay._relay_read($1, $2, $3, $4, $5, $6)`, mode, keys, places, firstIDs, floors, sizes, math.MaxInt32)
+	rows, _ := conn.Query(ctx, `SELECT channel_key, coalesce(channel, ''), coalesce(action_type, ''), coalesce(run_order, $8),
+			priority, concurrency_mode, paused, batch_size, timeout_ms, max_workers, rate_limited, floor_place, floor_id,
+			coalesce(last_place, floor_place), coalesce(last_first_id, 0), seen, ids, groups, places, first_ids, due_in_ms, cost_ms
+		FROM pgrelay._relay_read($1, $2, $3, $4, $5, $6, $7)`, mode, keys, places, firstIDs, floors, floorIDs, sizes, math.MaxInt32)
 	return pgx.CollectRows(rows, scanFound)
 }
 
 func scanFound(row pgx.CollectableRow) (f Found, err error) {
 	var (
-		ids, groups          []int64
-		places               []time.Time
-		timeout, dueIn, cost float64
+		ids, groups, firstIDs []int64
+		places                []time.Time
+		timeout, dueIn, cost  float64
 	)
 	if err := row.Scan(&f.Key, &f.Name, &f.ActionType, &f.RunOrder, &f.Priority, &f.Mode, &f.Paused, &f.BatchSize, &timeout,
-		&f.MaxWorkers, &f.RateLimited, &f.First, &f.Last.Place, &f.Last.FirstID, &f.Seen, &ids, &groups, &places, &dueIn, &cost); err != nil {
+		&f.MaxWorkers, &f.RateLimited, &f.First.Place, &f.First.FirstID, &f.Last.Place, &f.Last.FirstID, &f.Seen,
+		&ids, &groups, &places, &firstIDs, &dueIn, &cost); err != nil {
 		return f, err
 	}
 	f.Timeout, f.DueIn, f.Cost = fromMS(timeout), fromMS(dueIn), fromMS(cost)
@@ -168,7 +175,7 @@ func scanFound(row pgx.CollectableRow) (f Found, err error) {
 	for i, id := range ids {
 		f.Runs[i] = Run{Group: id, IDs: ids[i : i+1 : i+1]}
 		if f.Ordered() {
-			f.Runs[i].Group, f.Runs[i].Place = groups[i], places[i]
+			f.Runs[i].Group, f.Runs[i].Start = groups[i], Position{places[i], firstIDs[i]}
 		}
 	}
 	return f, nil
@@ -202,8 +209,11 @@ func (c *Conn) patiently(ctx context.Context, read func(context.Context, *pgx.Co
 }
 
 // Follow returns the next events, up to limit each, of the given groups of an ordered channel.
-func (c *Conn) Follow(ctx context.Context, mode string, key int64, groups []int64, floor time.Time, limit int) ([]Run, error) {
-	runs, err := queryAll(ctx, c, pgx.RowToStructByPos[Run],
-		"SELECT * FROM pgrelay._relay_heads($1, $2, $3, $4, $5)", key, groups, floor, limit, mode)
+func (c *Conn) Follow(ctx context.Context, mode string, key int64, groups []int64, floor Position, limit int) ([]Run, error) {
+	scan := func(row pgx.CollectableRow) (r Run, err error) {
+		err = row.Scan(&r.Group, &r.Start.Place, &r.Start.FirstID, &r.IDs)
+		return r, err
+	}
+	runs, err := queryAll(ctx, c, scan, "SELECT * FROM pgrelay._relay_heads($1, $2, $3, $4, $5)", key, groups, floor.literal(), limit, mode)
 	return runs, c.tidy(ctx, err)
 }

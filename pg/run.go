@@ -54,8 +54,8 @@ type Claim struct {
 	Mode    string // the Processor's --mode
 	Channel Channel
 	IDs     []int64
-	Limit   int       // how many of them may start
-	Floor   time.Time // nothing of their groups waits below it
+	Limit   int      // how many of them may start
+	Floor   Position // all that wait in their groups lie after it
 }
 
 // Run runs SQL events in turn, each in its own transaction, and starts none after budget. Events without
@@ -69,8 +69,8 @@ func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (resu
 	}
 	err = c.runActions(ctx, claim.Channel, slack, func(ctx context.Context, conn *pgx.Conn) error {
 		var words *string
-		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, NULL, NULL)",
-			claim.IDs, claim.Limit, claim.Mode, claim.Floor, c.actionPath, budget).Scan(&results, &words)
+		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, $7, NULL, NULL)",
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath, budget).Scan(&results, &words)
 		if words != nil {
 			interruption = *words
 		}
@@ -83,7 +83,7 @@ func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (resu
 func (c *Conn) RunBatch(ctx context.Context, claim Claim) (results []Result, err error) {
 	err = c.runActions(ctx, claim.Channel, 0, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, "SELECT pg_catalog.to_json(pgrelay._relay_run_batch($1, $2, $3, $4, $5, $6))",
-			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor, c.actionPath).Scan(&results)
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath).Scan(&results)
 	})
 	if err != nil {
 		return nil, err // the row comes before the commit, which may yet fail

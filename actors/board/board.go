@@ -33,7 +33,7 @@ type Board struct {
 	lanes      map[int64]*lane
 	suspects   []int64
 	turns      uint64
-	horizon    time.Time
+	horizon    pg.Position
 	horizonDue time.Time
 	surveyDue  time.Time
 	nextDue    time.Time // when a deferred event falls due
@@ -64,7 +64,7 @@ func (b *Board) Absorb(now time.Time, reading pg.Reading) (added int) {
 		return 0
 	}
 	if !reading.Horizon.IsZero() {
-		b.horizon = reading.Horizon
+		b.horizon = pg.Position{Place: reading.Horizon}
 	}
 	if reading.Rest != pg.Asleep {
 		b.Unsettle()
@@ -107,8 +107,8 @@ func (b *Board) absorbSurvey(now time.Time, reading pg.Reading) {
 	for _, head := range reading.Heads {
 		if l := b.lanes[head.Key]; l == nil {
 			b.lanes[head.Key] = newLane(head.Key)
-		} else if head.Place.Before(l.floor) {
-			l.floor, l.cursor, l.sweepAt, l.more = head.Place, pg.Position{}, nil, true
+		} else if head.Place.Before(l.floor.Place) {
+			l.floor, l.cursor, l.sweepAt, l.more = pg.Position{Place: head.Place}, pg.Position{}, nil, true
 		}
 	}
 }

@@ -22,7 +22,7 @@ type Assignment struct {
 	lane  *lane
 	runs  []run // nil once they have been offered to other workers
 	// horizon is from before the worker reads what comes next, as a floor needs it to be.
-	horizon time.Time
+	horizon pg.Position
 }
 
 // Take returns the next job for one of idle free workers, or nil.
@@ -54,7 +54,7 @@ func (b *Board) Take(now time.Time, idle int) *Assignment {
 			ids, share = ids[:max(i, 1)], 0
 		}
 		r := l.pop()
-		a.runs, job.IDs, job.Floor = append(a.runs, r), append(job.IDs, ids...), earlier(job.Floor, r.floor)
+		a.runs, job.IDs, job.Floor = append(a.runs, r), append(job.IDs, ids...), lower(job.Floor, r.floor)
 		if l.Ordered() {
 			job.Groups = append(job.Groups, r.group)
 		}
@@ -138,7 +138,7 @@ func (b *Board) Finish(now time.Time, a *Assignment, report messages.Report) {
 	for _, next := range report.Next {
 		// A head that was just refused is in other hands. A sweep will come back to it.
 		if statuses[next.IDs[0]] != pg.Skipped {
-			l.add(run{group: next.Group, ids: next.IDs, floor: earlier(next.Place, a.horizon), followed: true})
+			l.add(run{group: next.Group, ids: next.IDs, floor: lower(next.Start, a.horizon), followed: true})
 		}
 	}
 }

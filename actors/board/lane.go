@@ -22,8 +22,8 @@ const (
 type run struct {
 	group    int64
 	ids      []int64
-	floor    time.Time // nothing of the group waits below it
-	followed bool      // it came from a worker, not from reading the lane
+	floor    pg.Position // all that wait in the group lie after it
+	followed bool        // it came from a worker, not from reading the lane
 }
 
 // lane is one channel: the events waiting for a worker, and how far the database has been read.
@@ -39,7 +39,7 @@ type lane struct {
 	known  map[int64]struct{} // groups that are queued or with a worker
 	active int                // jobs with workers
 
-	floor     time.Time
+	floor     pg.Position
 	cursor    pg.Position
 	more      bool         // there may be events beyond the cursor
 	sweepAt   *pg.Position // how far an unfinished sweep has come
@@ -66,7 +66,7 @@ func (l *lane) low(workers int) bool { return l.fresh <= l.capacity(workers)/2 }
 
 // window says what to read next.
 func (l *lane) window(now time.Time, workers int) pg.Window {
-	start := pg.Position{Place: l.floor}
+	start := l.floor
 	if l.cursor.Before(start) {
 		l.cursor = start
 	}
@@ -75,7 +75,7 @@ func (l *lane) window(now time.Time, workers int) pg.Window {
 	switch {
 	case !l.low(workers):
 		l.asked.Size, l.sweeping = 0, false
-	case l.sweeping && l.sweepAt != nil:
+	case l.sweeping && l.sweepAt != nil && start.Before(*l.sweepAt):
 		l.asked.After = *l.sweepAt
 	case l.sweeping:
 		l.asked.After = start
@@ -84,14 +84,14 @@ func (l *lane) window(now time.Time, workers int) pg.Window {
 }
 
 // absorb takes in what the window held, and returns the number of new runs.
-func (l *lane) absorb(now, horizon time.Time, found pg.Found) (added int) {
-	fromFloor := l.asked.Size > 0 && !l.asked.After.Place.After(l.asked.Floor)
+func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added int) {
+	fromFloor := l.asked.Size > 0 && l.asked.After == l.asked.Floor
 	if found.Paused || found.Mode != l.Mode {
 		l.clear()
 	}
 	l.Channel = found.Channel
 	if fromFloor {
-		l.raiseFloor(earlier(found.First, horizon))
+		l.raiseFloor(lower(found.First, horizon))
 	}
 	if found.Paused {
 		return 0
@@ -100,7 +100,7 @@ func (l *lane) absorb(now, horizon time.Time, found pg.Found) (added int) {
 		return 0
 	}
 	for _, r := range found.Runs {
-		if l.add(run{group: r.Group, ids: r.IDs, floor: earlier(r.Place, horizon)}) {
+		if l.add(run{group: r.Group, ids: r.IDs, floor: lower(r.Start, horizon)}) {
 			added++
 		}
 	}
@@ -128,13 +128,13 @@ func (l *lane) absorb(now, horizon time.Time, found pg.Found) (added int) {
 }
 
 // emptied takes in that nothing at all waits from the floor on.
-func (l *lane) emptied(horizon time.Time) {
+func (l *lane) emptied(horizon pg.Position) {
 	l.raiseFloor(horizon)
 	l.cursor, l.sweepAt, l.more, l.sweepOwed = pg.Position{}, nil, false, false
 }
 
-func (l *lane) raiseFloor(to time.Time) {
-	if to.After(l.floor) {
+func (l *lane) raiseFloor(to pg.Position) {
+	if l.floor.Before(to) {
 		l.floor = to
 	}
 }
@@ -196,6 +196,13 @@ func (l *lane) forget(runs []run) {
 }
 
 func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
+func lower(a, b pg.Position) pg.Position {
 	if a.Before(b) {
 		return a
 	}

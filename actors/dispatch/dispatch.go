@@ -13,7 +13,7 @@ import (
 const (
 	// Budget is how long a job goes on starting events. Short, so that channels take turns and a
 	// timeout or a slow event concerns one event only.
-	Budget = 20 * time.Millisecond
+	Budget = 40 * time.Millisecond
 
 	throttledHold = 25 * time.Millisecond
 	troubleHold   = time.Second

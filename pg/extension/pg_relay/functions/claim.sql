@@ -7,29 +7,26 @@
 CREATE OR REPLACE FUNCTION pgrelay._is_pending(p_dispatched_at timestamptz) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$ SELECT num_nulls(p_dispatched_at) = 1 $$;
 
--- Takes the group's lock and tells whether the event is the group's head. Nothing waits below p_floor.
+-- Takes the group's lock and tells whether the event, which is still pending, is the group's head.
 CREATE OR REPLACE FUNCTION pgrelay._lead_group(
-    p_concurrency_mode text, p_channel_key bigint, p_group_key bigint, p_place timestamptz, p_first_id bigint,
-    p_scope text, p_floor timestamptz)
-RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    v_floor timestamptz := CASE WHEN p_floor <= p_place THEN p_floor ELSE '-infinity' END;
+    p_concurrency_mode text, p_channel_key bigint, p_group_key bigint, p_id bigint, p_scope text, p_floor pgrelay._position)
+RETURNS boolean LANGUAGE plpgsql SET enable_sort = off AS $$
 BEGIN
     -- The lock comes first, so that the look sees whatever its last holder committed.
     IF NOT pg_try_advisory_xact_lock(CASE p_concurrency_mode WHEN 'channel' THEN p_channel_key ELSE p_group_key END) THEN
         RETURN false;
     ELSIF p_concurrency_mode = 'channel' THEN
-        PERFORM FROM pgrelay.queue q
-        WHERE q.channel_key = p_channel_key AND q.dispatched_at IS NULL AND q.place BETWEEN v_floor AND p_place
-          AND (q.place < p_place OR q.first_id < p_first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
-        LIMIT 1;
-    ELSE
-        PERFORM FROM pgrelay.queue q
-        WHERE q.group_key = p_group_key AND q.dispatched_at IS NULL AND q.place BETWEEN v_floor AND p_place
-          AND (q.place < p_place OR q.first_id < p_first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
-        LIMIT 1;
+        RETURN p_id IS NOT DISTINCT FROM (
+            SELECT q.id FROM pgrelay.queue q
+            WHERE q.channel_key = p_channel_key AND q.dispatched_at IS NULL
+              AND (q.place, q.first_id) > (p_floor.place, p_floor.first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
+            ORDER BY q.place, q.first_id LIMIT 1);
     END IF;
-    RETURN NOT FOUND;
+    RETURN p_id IS NOT DISTINCT FROM (
+        SELECT q.id FROM pgrelay.queue q
+        WHERE q.group_key = p_group_key AND q.dispatched_at IS NULL
+          AND (q.place, q.first_id) > (p_floor.place, p_floor.first_id) AND pgrelay._in_scope(p_scope, q.owner_node, q.run_in_node)
+        ORDER BY q.place, q.first_id LIMIT 1);
 END $$;
 
 -- Takes one of a channel's max_workers seats until the commit. A transaction that has one gets the same again.
@@ -49,20 +46,23 @@ BEGIN
     RETURN false;
 END $$;
 
--- Asks deduplicating producers to stop locking events that a worker could not get.
-CREATE OR REPLACE FUNCTION pgrelay._want(p_ids bigint[]) RETURNS void
+-- Asks deduplicating producers to stop locking an event that a worker could not get. The holder is taken for a
+-- producer unless it shows the event as running, or may have it in a batch.
+CREATE OR REPLACE FUNCTION pgrelay._want(p_id bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO pgrelay.wanted
     SELECT q.id FROM pgrelay.queue q
-    WHERE q.id = ANY (p_ids) AND q.merged AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= clock_timestamp()
-      AND NOT pgrelay._fleet_paused() AND NOT EXISTS (SELECT FROM pgrelay.wanted w WHERE w.queue_id = q.id);
+    WHERE q.id = p_id AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= clock_timestamp() AND q.xmax <> 0
+      AND NOT pgrelay._fleet_paused() AND NOT EXISTS (SELECT FROM pgrelay.wanted w WHERE w.queue_id = q.id)
+      AND (q.merged OR NOT EXISTS (SELECT FROM pgrelay.actions a WHERE a.channel_key = q.channel_key AND a.batch_size > 1))
+      AND NOT EXISTS (SELECT FROM pgrelay._advisory_locks() l WHERE NOT l.two_keys AND (l.class << 32) | l.key = p_id);
 END $$;
 
 -- Claims one event for a caller that carries out p_delivers, or SQL actions if that is NULL.
--- An event that must not run (invalid, expired, unsupported) is closed here.
+-- An event that must not run (cancelled, invalid, expired, unsupported) is closed here.
 CREATE OR REPLACE FUNCTION pgrelay._relay_claim(
-    p_id bigint, p_mode text, p_floor timestamptz, p_delivers text, p_show boolean)
+    p_id bigint, p_mode text, p_floor pgrelay._position, p_delivers text, p_show boolean)
 RETURNS pgrelay._claim LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -73,7 +73,7 @@ DECLARE
     c       pgrelay._claim;
 BEGIN
     SELECT q.ctid, q.channel, q.payload, q.event_key, q.first_id, q.retry_count, q.queued_at, q.run_at, q.expire_at,
-           q.place, q.channel_key, q.group_key,
+           q.channel_key, q.group_key,
            a.action, a.action_type, a.active, a.paused, a.concurrency_mode, a.max_workers
     INTO e
     FROM pgrelay.queue q LEFT JOIN pgrelay.actions a ON a.channel_key = q.channel_key
@@ -83,19 +83,21 @@ BEGIN
     FOR UPDATE OF q SKIP LOCKED;
 
     IF NOT FOUND THEN
-        PERFORM pgrelay._want(ARRAY[p_id]);
+        PERFORM pgrelay._want(p_id);
         c.status := 'skipped';
     ELSIF e.paused OR (CASE WHEN pgrelay._is_delivered(e.action_type) THEN e.action_type END) IS DISTINCT FROM p_delivers
        OR (pgrelay._node() <> 0 AND NOT pgrelay._cluster_admits(p_id, p_mode))
        OR (e.concurrency_mode <> 'concurrent' AND NOT pgrelay._lead_group(
-               e.concurrency_mode, e.channel_key, e.group_key, e.place, e.first_id, v_scope, p_floor)) THEN
+               e.concurrency_mode, e.channel_key, e.group_key, p_id, v_scope, coalesce(p_floor, '(-infinity,0)'))) THEN
         c.status := 'skipped';
     ELSIF e.max_workers IS NOT NULL AND NOT pgrelay._take_seat(e.channel_key, e.max_workers) THEN
         c.status := 'throttled';
     ELSE
         UPDATE pgrelay.queue SET dispatched_at = v_now WHERE ctid = e.ctid;
         c := ROW(p_id,
-                 CASE WHEN e.active IS NOT TRUE THEN 'invalid'
+                 CASE WHEN EXISTS (SELECT FROM pgrelay.cancel_requests r WHERE r.first_id = e.first_id AND pgrelay._node() = 0)
+                           THEN 'cancelled'
+                      WHEN e.active IS NOT TRUE THEN 'invalid'
                       WHEN e.expire_at <= v_now THEN 'expired'
                       WHEN p_delivers IS NULL AND e.action_type NOT IN ('sql', 'pg_relay.reload') THEN 'unsupported_action_type'
                       WHEN p_show AND pgrelay._show_running(p_id, v_now) THEN NULL END,
@@ -115,7 +117,7 @@ END $$;
 -- Claims up to p_limit of a channel's events for one transaction, in the order given.
 -- Ids that it does not return were not tried.
 CREATE OR REPLACE FUNCTION pgrelay._relay_claim_batch(
-    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_delivers text)
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_delivers text)
 RETURNS SETOF pgrelay._claim LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -134,7 +136,7 @@ BEGIN
     SELECT * INTO a FROM pgrelay.actions WHERE channel_key = p_channel_key;
     -- Small, ordinary events of an unordered channel are claimed as a set. The loop below sees to all others.
     IF a.concurrency_mode = 'concurrent' AND a.active AND NOT a.paused AND a.action_type = coalesce(p_delivers, 'sql')
-       AND NOT pgrelay._fleet_paused() AND cardinality(p_ids) <= p_limit
+       AND NOT EXISTS (SELECT FROM pgrelay.cancel_requests) AND NOT pgrelay._fleet_paused() AND cardinality(p_ids) <= p_limit
        AND (a.max_workers IS NULL OR pgrelay._take_seat(p_channel_key, a.max_workers)) THEN
         IF pgrelay._node() <> 0 THEN
             v_rest := ARRAY(SELECT i FROM unnest(p_ids) i WHERE pgrelay._cluster_admits(i, p_mode));

@@ -85,7 +85,7 @@ BEGIN
       AND NOT EXISTS (SELECT FROM pgrelay.wanted w WHERE w.queue_id = v_twin)
       AND NOT EXISTS (SELECT FROM pgrelay.cancel_requests c WHERE c.first_id = q.first_id)
     FOR UPDATE OF q SKIP LOCKED;
-    IF NOT FOUND THEN
+    IF NOT FOUND OR NOT pgrelay._is_ours(v_twin) THEN
         RETURN NULL;
     END IF;
 

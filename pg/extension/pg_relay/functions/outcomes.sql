@@ -124,10 +124,11 @@ CREATE OR REPLACE FUNCTION pgrelay._seize(p_id bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM pgrelay.queue WHERE id = p_id AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        UPDATE pgrelay.queue SET dispatched_at = clock_timestamp() WHERE id = p_id;
+    IF NOT FOUND OR NOT pgrelay._is_ours(p_id) THEN
+        RETURN false;
     END IF;
-    RETURN FOUND;
+    UPDATE pgrelay.queue SET dispatched_at = clock_timestamp() WHERE id = p_id;
+    RETURN true;
 END $$;
 
 -- Records, in a fresh transaction, a failure that took the event's own transaction with it.

@@ -15,10 +15,10 @@ BEGIN
 END $$;
 
 -- Up to p_limit events from the head of each ordered group; p_groups is {0} for a channel that is one group.
--- A group whose head is not due gives nothing.
+-- The position is the point just before the head. A group whose head is not due gives nothing.
 CREATE OR REPLACE FUNCTION pgrelay._relay_heads(
-    p_channel_key bigint, p_groups bigint[], p_floor timestamptz, p_limit integer, p_mode text)
-RETURNS TABLE (group_key bigint, place timestamptz, ids bigint[]) LANGUAGE plpgsql SECURITY DEFINER
+    p_channel_key bigint, p_groups bigint[], p_floor pgrelay._position, p_limit integer, p_mode text)
+RETURNS TABLE (group_key bigint, place timestamptz, first_id bigint, ids bigint[]) LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -26,18 +26,21 @@ DECLARE
     v_scope text := pgrelay._scope(p_mode);
 BEGIN
     RETURN QUERY
-    SELECT g.key, run.place, run.ids
+    SELECT g.key, run.place, run.first_id - 1, run.ids
     FROM unnest(p_groups) g(key)
     CROSS JOIN LATERAL (
-        SELECT min(h.place) AS place, array_agg(h.id) AS ids, (array_agg(h.run_at))[1] AS run_at
-        FROM ((SELECT q.id, q.place, q.run_at FROM pgrelay.queue q
+        SELECT min(h.place) AS place, (array_agg(h.first_id))[1] AS first_id, (array_agg(h.run_at))[1] AS run_at,
+               array_agg(h.id) AS ids
+        FROM ((SELECT q.id, q.place, q.first_id, q.run_at FROM pgrelay.queue q
                WHERE g.key = 0 AND q.channel_key = p_channel_key AND q.dispatched_at IS NULL
-                 AND q.place BETWEEN p_floor AND v_now AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+                 AND (q.place, q.first_id) > (p_floor.place, p_floor.first_id) AND q.place <= v_now
+                 AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
                ORDER BY q.place, q.first_id LIMIT p_limit)
               UNION ALL
-              (SELECT q.id, q.place, q.run_at FROM pgrelay.queue q
+              (SELECT q.id, q.place, q.first_id, q.run_at FROM pgrelay.queue q
                WHERE g.key <> 0 AND q.group_key = g.key AND q.dispatched_at IS NULL
-                 AND q.place BETWEEN p_floor AND v_now AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+                 AND (q.place, q.first_id) > (p_floor.place, p_floor.first_id) AND q.place <= v_now
+                 AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
                ORDER BY q.place, q.first_id LIMIT p_limit)) h) run
     WHERE run.run_at <= v_now;
 END $$;
@@ -45,14 +48,15 @@ END $$;
 -- Reads a window of each channel in p_keys, after its position, and of every other registered channel from its
 -- start. A window of 0 reads only the settings. Known channels with nothing to report are left out.
 --
--- Unordered channels give ids. Ordered ones give the head of each group, in ids, groups and places alike.
+-- Unordered channels give ids. Ordered ones give the head of each group, in parallel arrays.
 CREATE OR REPLACE FUNCTION pgrelay._relay_read(
-    p_mode text, p_keys bigint[], p_places timestamptz[], p_first_ids bigint[], p_floors timestamptz[], p_windows integer[])
+    p_mode text, p_keys bigint[], p_places timestamptz[], p_first_ids bigint[], p_floor_places timestamptz[],
+    p_floor_ids bigint[], p_windows integer[])
 RETURNS TABLE (
     channel_key bigint, channel text, action_type text, run_order integer, priority integer, concurrency_mode text,
     paused boolean, batch_size integer, timeout_ms bigint, max_workers integer, rate_limited boolean,
-    first_place timestamptz, last_place timestamptz, last_first_id bigint, seen integer,
-    ids bigint[], groups bigint[], places timestamptz[], due_in_ms double precision, cost_ms double precision)
+    floor_place timestamptz, floor_id bigint, last_place timestamptz, last_first_id bigint, seen integer,
+    ids bigint[], groups bigint[], places timestamptz[], first_ids bigint[], due_in_ms double precision, cost_ms double precision)
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -67,37 +71,42 @@ DECLARE
 BEGIN
     -- All the first looks are made at once, so that each one's cost can be told from the clock.
     FOREACH l IN ARRAY ARRAY(
-        SELECT ROW(k.key, k.place, k.first_id, k.floor, k.size, k.known, head.place, clock_timestamp())::pgrelay._look
-        FROM (SELECT u.*, true AS known FROM unnest(p_keys, p_places, p_first_ids, p_floors, p_windows) u(key, place, first_id, floor, size)
+        SELECT ROW(k.key, ROW(k.place, k.first_id), ROW(k.floor_place, k.floor_id), k.size, k.known,
+                   ROW(head.place, head.first_id - 1), clock_timestamp())::pgrelay._look
+        FROM (SELECT u.*, true AS known FROM unnest(p_keys, p_places, p_first_ids, p_floor_places, p_floor_ids, p_windows)
+                  u(key, place, first_id, floor_place, floor_id, size)
               UNION ALL
-              SELECT a.channel_key, '-infinity', 0, '-infinity', greatest(128, a.batch_size), false
+              SELECT a.channel_key, '-infinity', 0, '-infinity', 0, greatest(128, a.batch_size), false
               FROM pgrelay.actions a WHERE a.channel_key NOT IN (SELECT unnest(p_keys))) k
         LEFT JOIN LATERAL (
-            SELECT q.place FROM pgrelay.queue q
-            WHERE k.size > 0 AND q.channel_key = k.key AND q.dispatched_at IS NULL AND q.place >= k.place
-            ORDER BY q.place LIMIT 1) head ON true)
+            SELECT q.place, q.first_id FROM pgrelay.queue q
+            WHERE k.size > 0 AND q.channel_key = k.key AND q.dispatched_at IS NULL AND (q.place, q.first_id) > (k.place, k.first_id)
+            ORDER BY q.place, q.first_id LIMIT 1) head ON true)
     LOOP
         cost_ms := pgrelay._ms(v_clock, l.looked_at);
         v_clock := l.looked_at;
-        CONTINUE WHEN l.known AND l.size > 0 AND l.head IS NULL AND cost_ms < 0.5 AND l.place <= l.floor;
+        CONTINUE WHEN l.known AND l.size > 0 AND l.head IS NULL AND cost_ms < 0.5 AND l.after = l.floor;
         v_began := clock_timestamp();
 
         SELECT l.key, a.channel, a.action_type, t.run_order, coalesce(a.priority, 0),
                coalesce(a.concurrency_mode, 'concurrent'), coalesce(a.paused, false), coalesce(a.batch_size, 1),
                coalesce(ceil(date_part('epoch', a.timeout) * 1000), 0), coalesce(a.max_workers, 0),
-               coalesce(a.rate_limit IS NOT NULL AND a.active, false), least(l.head, v_now),
-               NULL, NULL, 0, NULL, NULL, NULL, NULL
+               coalesce(a.rate_limit IS NOT NULL AND a.active, false),
+               least((l.head).place, v_now), CASE WHEN (l.head).place <= v_now THEN (l.head).first_id ELSE 0 END,
+               NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL
         INTO channel_key, channel, action_type, run_order, priority, concurrency_mode, paused, batch_size, timeout_ms,
-             max_workers, rate_limited, first_place, last_place, last_first_id, seen, ids, groups, places, v_next
+             max_workers, rate_limited, floor_place, floor_id, last_place, last_first_id, seen, ids, groups, places,
+             first_ids, v_next
         FROM (SELECT) one
         LEFT JOIN pgrelay.actions a ON a.channel_key = l.key
         LEFT JOIN pgrelay.action_types t ON t.action_type = a.action_type;
 
         IF l.size > 0 AND NOT paused THEN
             IF concurrency_mode = 'channel' THEN
-                SELECT array_agg(h.ids[1]), array_agg(0::bigint), array_agg(h.place) INTO ids, groups, places
+                SELECT array_agg(h.ids[1]), array_agg(0::bigint), array_agg(h.place), array_agg(h.first_id)
+                INTO ids, groups, places, first_ids
                 FROM pgrelay._relay_heads(l.key, '{0}', l.head, 1, p_mode) h;
-            ELSIF l.head <= v_now THEN
+            ELSIF (l.head).place <= v_now THEN
                 SELECT count(*), max(w.place), (array_agg(w.first_id))[count(*)],
                        array_agg(w.id) FILTER (WHERE w.ready AND concurrency_mode = 'concurrent'),
                        array_agg(w.group_key) FILTER (WHERE w.ready AND concurrency_mode <> 'concurrent')
@@ -105,8 +114,8 @@ BEGIN
                 FROM (SELECT q.id, q.place, q.first_id, q.group_key,
                              q.run_at <= v_now AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node) AS ready
                       FROM pgrelay.queue q
-                      WHERE q.channel_key = l.key AND q.dispatched_at IS NULL AND q.place BETWEEN l.head AND v_now
-                        AND (q.place, q.first_id) > (l.place, l.first_id)
+                      WHERE q.channel_key = l.key AND q.dispatched_at IS NULL AND q.place <= v_now
+                        AND (q.place, q.first_id) > ((l.head).place, (l.head).first_id)
                       ORDER BY q.place, q.first_id LIMIT l.size) w;
             END IF;
 
@@ -114,9 +123,11 @@ BEGIN
                 groups := ARRAY(
                     SELECT q.group_key FROM pgrelay.queue q
                     WHERE q.channel_key = l.key AND q.run_at > q.place AND q.dispatched_at IS NULL
-                      AND q.run_at BETWEEN l.floor AND v_now AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
+                      AND q.run_at BETWEEN (l.floor).place AND v_now
+                      AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
                     ORDER BY q.run_at LIMIT 128) || groups;
-                SELECT array_agg(h.ids[1]), array_agg(h.group_key), array_agg(h.place) INTO ids, groups, places
+                SELECT array_agg(h.ids[1]), array_agg(h.group_key), array_agg(h.place), array_agg(h.first_id)
+                INTO ids, groups, places, first_ids
                 FROM pgrelay._relay_heads(l.key, ARRAY(SELECT DISTINCT unnest(groups)), l.floor, 1, p_mode) h;
             END IF;
 

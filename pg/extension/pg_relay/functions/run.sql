@@ -27,20 +27,21 @@ END $$;
 --
 -- A cancel is not recorded here but reported as 'interrupted': only the Processor knows whether it sent it.
 CREATE OR REPLACE PROCEDURE pgrelay._relay_run(
-    p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_path text, p_budget interval,
-    INOUT results json, INOUT interruption text)
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_path text,
+    p_budget interval, INOUT results json, INOUT interruption text)
 LANGUAGE plpgsql AS $$
 DECLARE
     v_until  timestamp with time zone := pg_catalog.statement_timestamp() + p_budget;
     v_id     bigint;
     v_ran    integer := 0;
     v_acting boolean := pgrelay._relay_clean(p_path);
+    s        pgrelay._settings := pgrelay._relay_settings(p_channel_key, p_mode);
     c        pgrelay._claim;
     r        pgrelay._result;
     v_all    pgrelay._result[];
 BEGIN
     FOREACH v_id IN ARRAY p_ids LOOP
-        c := pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true);
+        c := pgrelay._relay_claim_quickly(v_id, p_mode, p_floor, s);
         IF c.status IS NOT NULL THEN
             r := ROW(v_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
         ELSE
@@ -83,7 +84,7 @@ LANGUAGE sql AS $$ SELECT pg_catalog.date_part('epoch', pg_catalog.clock_timesta
 -- Runs a batch in the caller's transaction, with no savepoints. Any failure fails the call; the worker then runs
 -- the events one by one, and only those runs count.
 CREATE OR REPLACE FUNCTION pgrelay._relay_run_batch(
-    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor timestamptz, p_path text)
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_path text)
 RETURNS pgrelay._result[] LANGUAGE plpgsql AS $$
 DECLARE
     v_clean   boolean := pgrelay._relay_clean(p_path);
@@ -115,15 +116,16 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrelay.process_one(p_id bigint, p_mode text DEFAULT 'single')
 RETURNS TABLE (channel text, outcome text, log_id bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    v_path   pg_catalog.text := pg_catalog.current_setting('search_path');
-    v_role   pg_catalog.text := pg_catalog.current_setting('role');
-    v_acting boolean := true;
-    c        pgrelay._claim := pgrelay._relay_claim(p_id, p_mode, NULL, NULL, true);
-    r        pgrelay._result := ROW(p_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
+    v_path        pg_catalog.text := pg_catalog.current_setting('search_path');
+    v_action_path pg_catalog.text := pgrelay._relay_action_path();
+    v_role        pg_catalog.text := pg_catalog.current_setting('role');
+    v_acting      boolean := true;
+    c             pgrelay._claim := pgrelay._relay_claim(p_id, p_mode, NULL, NULL, true);
+    r             pgrelay._result := ROW(p_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
 BEGIN
     IF c.status IS NULL THEN
         BEGIN
-            PERFORM pg_catalog.set_config('search_path', pgrelay._relay_action_path(), true),
+            PERFORM pg_catalog.set_config('search_path', v_action_path, true),
                     pg_catalog.set_config('pgrelay.event', p_id::pg_catalog.text, true);
             EXECUTE c.action USING c.payload;
             -- Rolled back, so that constraints stay deferred for the rest of the caller's transaction.
@@ -134,7 +136,9 @@ BEGIN
                 v_acting := false;
             END;
             PERFORM pg_catalog.set_config('role', v_role, false) WHERE pg_catalog.current_setting('role') <> v_role;
-            PERFORM pg_catalog.set_config('search_path', v_path, true), pg_catalog.set_config('pgrelay.event', '', true);
+            -- For the session only if the action has changed it, which it may have done for the session.
+            PERFORM pg_catalog.set_config('search_path', v_path, pg_catalog.current_setting('search_path') = v_action_path),
+                    pg_catalog.set_config('pgrelay.event', '', true);
             r := pgrelay._relay_succeed(c);
         EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
             r := pgrelay._relay_record(p_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
@@ -142,7 +146,7 @@ BEGIN
         END;
     END IF;
     RETURN QUERY SELECT c.channel, CASE r.status WHEN 'throttled' THEN 'skipped' WHEN 'max_retries_exceeded' THEN 'error'
-                                   WHEN 'post_process_error' THEN 'error' ELSE r.status END, r.log_id;
+                                   WHEN 'post_process_error' THEN 'error' WHEN 'cancelled' THEN 'skipped' ELSE r.status END, r.log_id;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.current_event()

@@ -30,9 +30,13 @@ LANGUAGE sql AS $$ SELECT pg_try_advisory_xact_lock_shared(19680306, 0) $$;
 
 -- Wakes a sleeping Processor when this transaction commits. NOTIFY serialises commits, so it is sent only to a
 -- sleeper; a transaction that sends none holds the shared lock, which keeps Processors from falling asleep.
+-- Without arguments it announces a change of settings.
 CREATE OR REPLACE FUNCTION pgrelay._wake(p_channel_key bigint DEFAULT NULL, p_id bigint DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF p_id IS NULL THEN
+        PERFORM nextval('pgrelay.changes');
+    END IF;
     IF pgrelay._nobody_asleep() THEN
         RETURN;
     ELSIF p_id IS NULL THEN
@@ -81,7 +85,7 @@ END $$;
 -- Shows running() that this transaction works on the event.
 CREATE OR REPLACE FUNCTION pgrelay._show_running(p_id bigint, p_since timestamptz) RETURNS boolean
 LANGUAGE sql AS $$
-    SELECT pg_try_advisory_xact_lock_shared(p_id) AND pg_try_advisory_xact_lock_shared(19680307, pgrelay._stamp(p_since))
+    SELECT pg_try_advisory_xact_lock(p_id) AND pg_try_advisory_xact_lock_shared(19680307, pgrelay._stamp(p_since))
 $$;
 
 -- The backends that are running these events. A worker may hold an id that another worker has claimed.

@@ -41,6 +41,12 @@ CREATE INDEX queue_groups ON pgrelay.queue (group_key, place, first_id)
 CREATE INDEX queue_holds ON pgrelay.queue (channel_key, run_at) WHERE run_at > place AND dispatched_at IS NULL;
 CREATE INDEX queue_chains ON pgrelay.queue (first_id) WHERE first_id <> id;
 
+-- A point in a channel's line. A floor is one after which everything that waits, or ever will, is found.
+CREATE TYPE pgrelay._position AS (place timestamptz, first_id bigint);
+
+-- What a worker knows of a channel for the length of one call. action is NULL unless the quick claim applies.
+CREATE TYPE pgrelay._settings AS (changes bigint, channel_key bigint, concurrency_mode text, action text);
+
 -- An event that this transaction has claimed (status is NULL), or the reason why there is nothing to run.
 CREATE TYPE pgrelay._claim AS (
     id          bigint,
@@ -66,14 +72,13 @@ CREATE TYPE pgrelay._result AS (
     run_ms   double precision
 );
 
--- A Processor's position in one channel, and the first pending place found from there.
+-- A Processor's position in one channel, and the point just before the first pending event from there.
 CREATE TYPE pgrelay._look AS (
     key       bigint,
-    place     timestamptz,
-    first_id  bigint,
-    floor     timestamptz,
+    after     pgrelay._position,
+    floor     pgrelay._position,
     size      integer,
     known     boolean,
-    head      timestamptz,
+    head      pgrelay._position,
     looked_at timestamptz
 );

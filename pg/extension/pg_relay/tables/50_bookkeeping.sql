@@ -1,5 +1,8 @@
 -- What the Processors of one node note down for each other. None of it is replicated.
 
+-- Counts changes to settings and to the fleet's state. Reading it is far cheaper than reading them.
+CREATE SEQUENCE pgrelay.changes;
+
 -- Who last took each instance slot. A row counts only while its backend holds the slot's lock.
 CREATE TABLE pgrelay.processors (
     instance     integer PRIMARY KEY,
