@@ -39,11 +39,11 @@ debian_major() {
 	apt_update && apt_run apt-cache depends postgresql | sed -n 's/.*Depends: postgresql-\([0-9][0-9]*\)$/\1/p'
 }
 
-# from_debian PACKAGE...: installs as root; otherwise unpacks them, with what they lack, under $debs.
+# from_debian PACKAGE...: installs as root; otherwise, or with $unpack_only, unpacks them, with what they lack, under $debs.
 from_debian() (
 	umask 022
 	apt_update || exit 1
-	if [ "$(id -u)" = 0 ]; then
+	if [ "$(id -u)" = 0 ] && [ -z "${unpack_only:-}" ]; then
 		apt-get install --simulate "$@" >/dev/null 2>&1 || exit 1
 		say "Installing $* with apt"
 		# Only the programs are wanted, not a system-wide cluster on port 5432.
@@ -83,4 +83,12 @@ use_debs() {
 		case :${LD_LIBRARY_PATH:-}: in *:"$dir":*) continue ;; esac
 		if [ -d "$dir" ]; then export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$dir"; fi
 	done
+}
+
+# from_go NAME VERSION PACKAGE: builds a Go program into the cache, outside go.mod, and sets $program to it.
+from_go() {
+	program=$cache/$1-$2/$1
+	[ -x "$program" ] && return
+	say "Installing $1 $2 into $cache"
+	GOBIN=${program%/*} quietly go install "$3@v$2"
 }
