@@ -85,3 +85,14 @@ func TestAPreparedTransactionsEventRunsOnceCommitted(t *testing.T) {
 	awaitDrained(t, db)
 	require.Equal(t, []string{"proof", "kept"}, effects(t, db))
 }
+
+func TestEventsAtTheEdgesOfTimeStopNothing(t *testing.T) {
+	t.Parallel()
+	db := newEffectsDB(t)
+	db.Exec(t, `SELECT pgrelay.notify('effect', at, at::timestamptz, 'infinity') FROM unnest('{infinity,-infinity,294000-01-01,4000-01-01 BC}'::text[]) at`)
+	p := start(t, db)
+	runsAnEvent(t, db)
+	awaitPulses(t, db, 2)
+	require.Equal(t, []string{"-infinity", "4000-01-01 BC", "proof"}, effects(t, db))
+	require.Len(t, p.lines(""), 1)
+}
