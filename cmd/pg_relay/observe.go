@@ -6,16 +6,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"pg_relay/actors"
+	"pg_relay/cmd/pg_relay/metrics"
 	"pg_relay/pg"
 )
 
-func observeCommands() []*cobra.Command { return nil }
+func observeCommands() []*cobra.Command { return []*cobra.Command{newStatusCommand()} }
 
 // observer counts what the Processor does, for /metrics.
-type observer struct{}
+type observer struct{ metrics *metrics.Metrics }
 
-func newObserver() *observer { return &observer{} }
+func newObserver() *observer { return &observer{metrics.New(version())} }
 
-func (*observer) outcomes(string, []pg.Result)           {}
-func (*observer) restarted(string)                       {}
-func (*observer) handler(*actors.Processor) http.Handler { return http.NotFoundHandler() }
+func (o *observer) outcomes(channel string, results []pg.Result) { o.metrics.Record(channel, results) }
+func (o *observer) restarted(actor string)                       { o.metrics.Restarted(actor) }
+func (o *observer) handler(p *actors.Processor) http.Handler     { return o.metrics.Handler(p) }

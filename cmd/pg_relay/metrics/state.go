@@ -1,0 +1,111 @@
+package metrics
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"pg_relay/pg"
+)
+
+const (
+	askTimeout = 3 * time.Second
+	// A reading of the backlog is reused for backlogLife, or for backlogRest times as long as it took, so that
+	// scrapes get a fiftieth of the control connection's time at most.
+	backlogLife = 5 * time.Second
+	backlogRest = 50
+)
+
+var (
+	connected    = prometheus.NewDesc("pg_relay_connected", "1 while the Processor is connected and has passed preflight.", nil, nil)
+	paused       = prometheus.NewDesc("pg_relay_paused", "1 while the fleet is paused.", nil, nil)
+	workers      = prometheus.NewDesc("pg_relay_workers", "This Processor's workers.", nil, nil)
+	busy         = prometheus.NewDesc("pg_relay_workers_busy", "Workers that are running events.", nil, nil)
+	backlogKnown = prometheus.NewDesc("pg_relay_backlog_known", "1 if the gauges of the channels could be read.", nil, nil)
+
+	backlog       = channelGauge("pg_relay_backlog_events", "Events in the database that are due or running. Large values are estimates.")
+	deferred      = channelGauge("pg_relay_deferred_events", "Events in the database that are not due yet. Large values are estimates.")
+	oldestWait    = channelGauge("pg_relay_oldest_wait_seconds", "How long ago the oldest event of the backlog fell due.")
+	channelPaused = channelGauge("pg_relay_channel_paused", "1 while the channel is paused.")
+)
+
+func channelGauge(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, []string{"channel"}, nil)
+}
+
+// state collects the gauges at each scrape.
+type state struct {
+	processor Processor
+	seen      func(channel string)
+
+	mu       sync.Mutex
+	channels []pg.Backlog
+	known    bool
+	expires  time.Time
+}
+
+// Describe implements prometheus.Collector.
+func (*state) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{connected, paused, workers, busy, backlogKnown, backlog, deferred, oldestWait, channelPaused} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (s *state) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	status, _ := s.processor.Status(ctx) // a tree that does not answer is not connected
+	gauge(connected, oneIf(status.Connected))
+	gauge(paused, oneIf(status.Paused))
+	gauge(workers, float64(status.Workers))
+	gauge(busy, float64(status.Busy))
+
+	var (
+		channels []pg.Backlog
+		known    bool
+	)
+	if status.Connected {
+		channels, known = s.backlog(ctx)
+	}
+	gauge(backlogKnown, oneIf(known))
+	for _, c := range channels {
+		s.seen(c.Channel)
+		gauge(backlog, float64(c.Due), c.Channel)
+		gauge(deferred, float64(c.Deferred), c.Channel)
+		gauge(oldestWait, c.OldestWaitSeconds, c.Channel)
+		gauge(channelPaused, oneIf(c.Paused), c.Channel)
+	}
+}
+
+func (s *state) backlog(ctx context.Context) (channels []pg.Backlog, known bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if began := time.Now(); began.After(s.expires) {
+		// The read may outlast this call. It has the connection's context, since breaking it off would close that.
+		read := make(chan []pg.Backlog, 1)
+		err := s.processor.Query(ctx, func(conn *pg.Conn) error {
+			channels, err := conn.Backlog(conn.Context())
+			read <- channels
+			return err
+		})
+		s.channels, s.known = nil, err == nil
+		if s.known {
+			s.channels = <-read
+		}
+		s.expires = began.Add(max(backlogLife, backlogRest*min(time.Since(began), time.Second)))
+	}
+	return s.channels, s.known
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}

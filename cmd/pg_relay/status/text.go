@@ -1,0 +1,141 @@
+package status
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"pg_relay/pg/monitor"
+)
+
+// Text lays the report out for a terminal. Its first line is a summary, which is what monitoring checks show.
+func (r Report) Text() string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "%s: %s\n", strings.ToUpper(r.Level.String()), printable(r.summary()))
+	if r.Snapshot == nil {
+		return out.String() + printable(r.Findings[0].Remedy) + "\n"
+	}
+	for _, f := range r.Findings {
+		fmt.Fprintf(&out, "\n* %s\n  %s\n", printable(f.Problem), printable(f.Remedy))
+	}
+
+	table(&out, "PROCESSOR\tHOST\tWORKERS\tMODE\tCONNECTED\tVERSION", r.Processors, func(p monitor.Processor) []string {
+		return []string{strconv.Itoa(p.Instance), p.Hostname, strconv.Itoa(p.Workers), p.Mode,
+			span(r.Server.Now.Sub(p.ConnectedAt).Seconds()), p.Version}
+	})
+	table(&out, "NODE\tSTATE\tMODE\tLEADER\tHEARTBEAT", r.Nodes, func(n monitor.Node) []string {
+		return []string{strconv.Itoa(n.ID), n.State, n.Mode, strconv.FormatBool(n.Leader),
+			span(r.Server.Now.Sub(n.LastHeartbeat).Seconds()) + " ago"}
+	})
+	table(&out, "CHANNEL\tSTATE\tBACKLOG\tOLDEST\tDEFERRED\tRUNNING\tRATE/S\tRETRIES/5M\tFAILURES/5M", r.Channels, channelRow)
+	if len(r.Channels) == 0 {
+		out.WriteString("\nNo channels yet. Add one with pgrelay.register().\n")
+	}
+	return out.String()
+}
+
+func (r Report) summary() string {
+	if r.Snapshot == nil {
+		return r.Findings[0].Problem
+	}
+	var (
+		backlog int64
+		rate    float64
+		about   string
+	)
+	for _, c := range r.Channels {
+		backlog, rate = backlog+c.Due, rate+c.Rate
+		if c.Estimated {
+			about = "about "
+		}
+	}
+	fleet := "running"
+	if r.Fleet.Paused {
+		fleet = "paused"
+	}
+	return fmt.Sprintf("database %s, fleet %s, %s, backlog %s%s, %.1f events/s, %s", r.Server.Database, fleet,
+		plural(int64(len(r.Processors)), "Processor", "Processors"), about, number(backlog), rate,
+		plural(int64(len(r.Findings)), "problem", "problems"))
+}
+
+func channelRow(c monitor.Channel) []string {
+	state, oldest, about, more := "active", "-", "", ""
+	switch {
+	case c.ActionType == "":
+		state = "unregistered"
+	case c.Paused:
+		state = "paused"
+	case !c.Active:
+		state = "disabled"
+	case c.BlockedGroups > 0:
+		state = "blocked"
+	}
+	if c.OldestWait != nil {
+		oldest = span(*c.OldestWait)
+	}
+	if c.Estimated {
+		about = "~"
+	}
+	if c.Capped {
+		more = "+"
+	}
+	return []string{c.Name, state, about + number(c.Due), oldest, about + number(c.Deferred), number(c.Running),
+		fmt.Sprintf("%.1f", c.Rate), number(c.Retries) + more, number(c.Failures) + more}
+}
+
+func table[T any](out *strings.Builder, header string, rows []T, cells func(T) []string) {
+	if len(rows) == 0 {
+		return
+	}
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "\n%s\n", header)
+	for _, row := range rows {
+		line := cells(row)
+		for i := range line {
+			line[i] = printable(line[i])
+		}
+		fmt.Fprintln(w, strings.Join(line, "\t"))
+	}
+	_ = w.Flush() // a Builder never fails
+}
+
+// printable spells out the characters of users' text that a terminal would obey.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+func number(n int64) string { return message.NewPrinter(language.English).Sprint(n) }
+
+func plural(n int64, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return number(n) + " " + many
+}
+
+// span words a number of seconds in its two largest units.
+func span(seconds float64) string {
+	switch s := max(0, int64(seconds)); {
+	case s < 60:
+		return fmt.Sprintf("%ds", s)
+	case s < 3600:
+		return fmt.Sprintf("%dm %ds", s/60, s%60)
+	case s < 86400:
+		return fmt.Sprintf("%dh %dm", s/3600, s%3600/60)
+	default:
+		return fmt.Sprintf("%dd %dh", s/86400, s%86400/3600)
+	}
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"pg_relay/cmd/pg_relay/status"
+	"pg_relay/pg/pgtest"
+)
+
+// statusFinding is a finding as a script reads it.
+type statusFinding struct{ Level, Code, Channel, Event, Problem, Remedy string }
+
+// runStatusJSON returns the exit status of "pg_relay status --json", and its findings by code.
+func runStatusJSON(t *testing.T, env []string, args ...string) (int, map[string]statusFinding) {
+	t.Helper()
+	p := launch(t, env, append([]string{"status", "--json"}, args...)...)
+	exit := p.wait()
+	var report struct {
+		Status   string
+		Findings []statusFinding
+	}
+	require.NoError(t, json.Unmarshal([]byte(p.stdout.String()), &report))
+	assert.Equal(t, status.Level(exit).String(), report.Status)
+	byCode := map[string]statusFinding{}
+	for _, f := range report.Findings {
+		byCode[f.Code] = f
+	}
+	return exit, byCode
+}
+
+// applyRemedy runs the SQL that a finding suggests.
+func applyRemedy(t *testing.T, db *pgtest.DB, f statusFinding) {
+	t.Helper()
+	from, to := strings.Index(f.Remedy, "SELECT "), strings.LastIndex(f.Remedy, ";")
+	require.True(t, from >= 0 && to > from, "no SQL in %+v", f)
+	db.Exec(t, f.Remedy[from:to])
+}
+
+func TestStatusNamesTroubleAndItsRemediesWork(t *testing.T) {
+	t.Parallel()
+	db := newEffectsDB(t)
+	env := db.Env(db.NewRole(t, "monitor", "monitor"))
+
+	exit, found := runStatusJSON(t, env)
+	assert.Equal(t, 2, exit)
+	assert.Equal(t, "critical", found["no_processor"].Level)
+
+	start(t, db, "--workers", "2")
+	db.Exec(t, `SELECT pgrelay.register('it''s held', 'SELECT 1'), pgrelay.pause_channel('it''s held');
+		SELECT pgrelay.notify('it''s held') FROM generate_series(1, 3);
+		SELECT pgrelay.register('broken', 'SELECT 1 / 0'), pgrelay.notify('broken');
+		SELECT pgrelay.register('runaway', 'SELECT pg_sleep(600)'), pgrelay.notify('runaway');
+		SELECT pgrelay.register('ordered', 'SELECT 1 / length($1)', max_retries => 1, p_concurrency_mode => 'channel_payload');
+		SELECT pgrelay.configure('ordered', p_retry_on => '{22}', p_retry_delays => '{1 hour}');
+		SELECT pgrelay.notify('ordered', p, p_key => 'k') FROM unnest(ARRAY['', 'fine']) p`)
+	db.Await(t, "SELECT count(*) = 2 AND EXISTS (SELECT FROM pgrelay.running() WHERE channel = 'runaway') FROM pgrelay.log")
+	db.Exec(t, "SELECT pgrelay.stop()")
+
+	exit, found = runStatusJSON(t, env, "--max-wait", "0")
+	assert.Equal(t, 1, exit)
+	assert.Equal(t, "Channel 'it''s held' is paused with 3 events waiting, and its backlog is growing.", found["channel_paused"].Problem)
+	assert.Contains(t, found["failures"].Problem, "'broken' had 1 failure in the last 5 minutes. The latest: division by zero")
+	assert.Equal(t, "runaway", found["long_run"].Channel)
+	assert.Equal(t, pgtest.Value[string](t, db, "SELECT id::text FROM pgrelay.queue WHERE retry_count = 1"), found["group_blocked"].Event)
+
+	db.Exec(t, "SELECT pgrelay.update('broken', 'SELECT 1')")
+	for _, code := range []string{"channel_paused", "failures", "long_run", "group_blocked", "fleet_paused"} {
+		applyRemedy(t, db, found[code])
+	}
+	awaitDrained(t, db)
+	// Other tests' transactions on this server are young, and so is the log.
+	exit, found = runStatusJSON(t, env)
+	assert.Zero(t, exit)
+	assert.Empty(t, found)
+
+	db.Exec(t, `SELECT pgrelay.configure('effect', p_rate_limit => 1, p_rate_period => '1 day');
+		SELECT pgrelay.notify('effect') FROM generate_series(1, 3)`)
+	_, found = runStatusJSON(t, env, "--max-wait", "0")
+	assert.Contains(t, found["backlog"].Remedy, "rate_limit")
+}
+
+func TestStatusSeesAnotherRolesOldTransaction(t *testing.T) {
+	t.Parallel()
+	db := pgtest.StartServer(t, nil).NewDB(t, pgtest.Plain)
+	env := db.Env(db.NewRole(t, "monitor", "monitor"))
+	logOldEvent := func(minutes int) {
+		db.Exec(t, "INSERT INTO pgrelay.log (channel, status, queue_id, actioned_at) VALUES ('c', 'ok', 1, now() - make_interval(mins => $1))", minutes)
+	}
+	logOldEvent(18)
+	holder := db.Connect(t, db.NewRole(t, "analyst"))
+	holder.Exec(t, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+	_, found := runStatusJSON(t, env)
+	assert.NotContains(t, found, "old_transaction", "it began after that event")
+
+	logOldEvent(7)
+	_, found = runStatusJSON(t, env)
+	assert.Regexp(t, fmt.Sprintf(`role 'analyst.*\(pid %d,.* at least [78]m`, holder.PID()), found["old_transaction"].Problem)
+	applyRemedy(t, db, found["old_transaction"])
+	db.Await(t, "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $1)", holder.PID())
+	_, found = runStatusJSON(t, env)
+	assert.NotContains(t, found, "old_transaction")
+}
+
+func TestStatusNamesASilentNode(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, `SELECT pgrelay.set_node(1);
+		INSERT INTO pgrelay.nodes (beat, node_id, joined, sent_at, mode, echoes, heard_at)
+		VALUES (2, 2, 2, now() - interval '2 hours', 'multi-node', '{}', now() - interval '2 hours')`)
+	_, found := runStatusJSON(t, db.Env(db.NewRole(t, "monitor", "monitor")))
+	assert.Contains(t, found["node_silent"].Problem, "Node 2 is silent: its last heartbeat was 2h")
+	assert.Contains(t, found["node_silent"].Remedy, "pgrelay.reassign_node(2, 1)")
+	assert.Equal(t, db.Lines(t, "SELECT node_id, is_local, is_leader, state FROM pgrelay.list_nodes()"),
+		db.Lines(t, "SELECT node_id, is_local, is_leader, state FROM pgrelay.report_nodes()"))
+}
+
+func TestStatusTextKeepsNamesFromSteeringTheTerminal(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(t, "SELECT pgrelay.register($1, 'SELECT 1'), pgrelay.pause_channel($1), pgrelay.notify($1)", "a\x1b[2J\nb")
+	p := launch(t, db.Env(db.NewRole(t, "monitor", "monitor")), "status")
+	assert.Equal(t, 2, p.wait())
+	text := p.stdout.String()
+	assert.Regexp(t, `^CRITICAL: database \w+, fleet running, 0 Processors, backlog 1, 0.0 events/s, 2 problems\n`, text)
+	assert.Regexp(t, `\na\\x1b\[2J\\nb +paused +1 `, text)
+	assert.NotContains(t, text, "\x1b")
+}
+
+func TestStatusWithoutRightsOrDatabase(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	role := db.NewRole(t, "nobody")
+	exit, found := runStatusJSON(t, db.Env(role))
+	assert.Equal(t, 3, exit)
+	applyRemedy(t, db, found["unreadable"])
+
+	proxy := pgtest.NewProxy(t, db.Server)
+	proxy.Refuse()
+	exit, found = runStatusJSON(t, proxy.Env(db, role))
+	assert.Equal(t, 2, exit)
+	assert.Contains(t, found["unreachable"].Remedy, "PGHOST")
+
+	watch := launch(t, proxy.Env(db, role), "status", "--watch")
+	shows := func(text string) func() bool {
+		return func() bool { return strings.Contains(watch.stdout.String(), text) }
+	}
+	require.Eventually(t, shows("does not answer"), patience, 20*time.Millisecond)
+	proxy.Heal()
+	require.Eventually(t, shows("No Processor is running"), patience, 20*time.Millisecond)
+	watch.stop()
+}

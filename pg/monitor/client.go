@@ -1,0 +1,108 @@
+// Package monitor calls the public SQL functions for "pg_relay status" and the dashboard, with the rights of
+// whichever role it connects as. Every read is bounded. In JSON, ids are strings and durations are seconds.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	connectTimeout = 5 * time.Second
+	readTimeout    = 15 * time.Second
+	connections    = 4
+)
+
+// Client is safe for concurrent use. It connects when first used, and again after an outage.
+type Client struct{ pool *pgxpool.Pool }
+
+// Open prepares a client. An empty dsn leaves everything to the libpq variables.
+func Open(dsn, application string) (*Client, error) {
+	config, err := pgxpool.ParseConfig(dsn)
+	if err != nil {
+		return nil, &Error{Kind: Setup, Message: err.Error(), Hint: "Correct the libpq variables (PGHOST, PGPORT, PGSSLMODE and so on)."}
+	}
+	config.MaxConns, config.MaxConnIdleTime, config.PingTimeout = connections, time.Minute, connectTimeout
+	conn := config.ConnConfig
+	// No prepared statements, so that transaction pooling works.
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = application
+	}
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
+	if err != nil {
+		return nil, fmt.Errorf("prepare the connections: %w", err)
+	}
+	return &Client{pool}, nil
+}
+
+// Close ends the connections.
+func (c *Client) Close() { c.pool.Close() }
+
+// Kind says whose fault an Error is.
+type Kind string
+
+// The kinds of Error.
+const (
+	Unreachable Kind = "unreachable" // waiting may cure it
+	Setup       Kind = "setup"       // the login is refused, or pg_relay is not installed
+	Denied      Kind = "denied"      // the role lacks a grant
+	Refused     Kind = "refused"     // the request itself is wrong
+)
+
+// Error is what every method fails with.
+type Error struct {
+	Kind    Kind   `json:"kind"`
+	Message string `json:"message"`
+	Hint    string `json:"hint"`
+}
+
+func (e *Error) Error() string { return strings.TrimSpace(e.Message + "\n" + e.Hint) }
+
+// explain names err's cause and fix. grant is the function that gives the right to make the call.
+func (c *Client) explain(err error, grant string) error {
+	if err == nil {
+		return nil
+	}
+	const checkServer = "Check that the server is up, and that PGHOST and PGPORT name it."
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return &Error{Unreachable, "the database does not answer: " + strings.Join(strings.Fields(err.Error()), " "), checkServer}
+	}
+	_, login := errors.AsType[*pgconn.ConnectError](err)
+	switch class := refusal.Code[:2]; {
+	case class == "53", class == "57", class == "08" && !login:
+		return &Error{Unreachable, "the database does not answer: " + refusal.Message, checkServer}
+	case login:
+		return &Error{Setup, refusal.Message, "Check PGDATABASE, PGUSER, the password in PGPASSFILE (or PGPASSWORD), and the server's pg_hba.conf."}
+	case refusal.Code == "3F000", refusal.Code == "42883":
+		return &Error{Setup, refusal.Message, `Set PGDATABASE to the database that has pg_relay, or run "pg_relay install" there.`}
+	case refusal.Code == "42501":
+		role := Literal(c.pool.Config().ConnConfig.User)
+		return &Error{Denied, refusal.Message, fmt.Sprintf("As the database's owner, run SELECT pgrelay.%s(%s);", grant, role)}
+	}
+	return &Error{Refused, refusal.Message, refusal.Hint}
+}
+
+// Literal quotes text for SQL that is shown to a person.
+func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// read returns a query's rows as structs, never nil.
+func read[T any](ctx context.Context, c *Client, sql string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	rows, _ := c.pool.Query(ctx, sql, args...) // CollectRows reports the error
+	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+	return all, c.explain(err, "grant_monitor")
+}

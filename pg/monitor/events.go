@@ -1,0 +1,164 @@
+package monitor
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// PageSize is the most events in one answer.
+	PageSize = 100
+	// searchBudget is how long a search goes on looking for a full page.
+	searchBudget = 300 * time.Millisecond
+)
+
+// Settings is a channel's registration and configuration. Intervals are as PostgreSQL writes them.
+type Settings struct {
+	Channel         string   `json:"channel"`
+	ActionType      string   `json:"action_type"`
+	Action          string   `json:"action"`
+	Notes           *string  `json:"notes"`
+	ConcurrencyMode string   `json:"concurrency_mode"`
+	NodeRestricted  bool     `json:"node_restricted"`
+	MaxRetries      int      `json:"max_retries"`
+	BatchSize       int      `json:"batch_size"`
+	Priority        int      `json:"priority"`
+	Timeout         *string  `json:"timeout"`
+	MaxWorkers      *int     `json:"max_workers"`
+	RateLimit       *int     `json:"rate_limit"`
+	RatePeriod      string   `json:"rate_period"`
+	RetryDelays     []string `json:"retry_delays"`
+	RetryOn         []string `json:"retry_on"`
+	OnFailure       *string  `json:"on_failure"`
+}
+
+// Settings returns the named channel's settings, or nothing if it is not registered.
+func (c *Client) Settings(ctx context.Context, channel string) ([]Settings, error) {
+	return read[Settings](ctx, c, `
+		SELECT channel, action_type, action, notes, concurrency_mode, node_restricted, max_retries, batch_size, priority,
+		       timeout::text, max_workers, rate_limit, rate_period::text, retry_delays::text[], retry_on, on_failure
+		FROM pgrelay.get($1)`, channel)
+}
+
+// Pending is an event that waits or runs, with the start of its payload.
+type Pending struct {
+	ID         string    `json:"id"`
+	Channel    string    `json:"channel"`
+	Payload    *string   `json:"payload"`
+	RetryCount int       `json:"retry_count"`
+	For        float64   `json:"for"` // how long it has run, or been due; negative until then
+	QueuedAt   time.Time `json:"queued_at"`
+}
+
+// Running returns the events that have run longest, of one channel or, for "", of all.
+func (c *Client) Running(ctx context.Context, channel string) ([]Pending, error) {
+	return read[Pending](ctx, c, `
+		SELECT id::text, channel, left(payload, 200), retry_count, date_part('epoch', running_for), queued_at
+		FROM pgrelay.running() WHERE $1 = '' OR lower(channel) = lower($1) LIMIT $2`, channel, PageSize)
+}
+
+// Waiting returns the events that are first in line, of one channel or, for "", of all.
+func (c *Client) Waiting(ctx context.Context, channel string) ([]Pending, error) {
+	return read[Pending](ctx, c, `
+		SELECT id::text, channel, left(payload, 200), retry_count,
+		       extract(epoch FROM clock_timestamp())::float8 - least(extract(epoch FROM greatest(run_at, queued_at)), 1e11)::float8, queued_at
+		FROM pgrelay.waiting(nullif($1, ''), $2)`, channel, PageSize)
+}
+
+// Attempt is a log row or, without a LogID, an attempt that has none yet.
+type Attempt struct {
+	LogID      *int64    `json:"log_id,string"`
+	ID         string    `json:"id"`
+	Channel    string    `json:"channel"`
+	Status     string    `json:"status"`
+	At         time.Time `json:"at"`
+	ElapsedMS  *int64    `json:"elapsed_ms"`
+	RetryCount int       `json:"retry_count"`
+	SQLState   *string   `json:"sqlstate"`
+	Cause      *string   `json:"cause"`
+	Payload    *string   `json:"payload"`
+	Replayed   bool      `json:"replayed"`
+}
+
+// JSON has no room for a run_at of infinity.
+const attemptColumns = `id, queue_id::text, channel, status, least(greatest(actioned_at, '0001-02-01'), '9999-01-01'), elapsed_ms,
+	retry_count, sqlstate, cause, payload, replayed`
+
+// Step is an attempt in an event's chain.
+type Step struct {
+	Attempt
+	PayloadBytes *int64 `json:"payload_bytes"`
+}
+
+// Chain returns every attempt of the event that id belongs to. The last carries the payload.
+func (c *Client) Chain(ctx context.Context, id int64) ([]Step, error) {
+	return read[Step](ctx, c, "SELECT "+attemptColumns+", payload_bytes FROM pgrelay.report_attempts($1)", id)
+}
+
+// Position is a place in the log.
+type Position struct {
+	At    time.Time `json:"at"`
+	LogID int64     `json:"log_id,string"`
+}
+
+// Search says which log rows to find. Empty fields match everything.
+type Search struct {
+	Channel, Status, Text string
+	Before                *Position
+}
+
+// Page is what a search found. It may be short, or empty, and still have a Next.
+type Page struct {
+	Attempts []Attempt `json:"attempts"`
+	Next     *Position `json:"next"` // nil once the whole log has been read
+}
+
+// History searches the log from new to old, until it has a page or has used its time.
+func (c *Client) History(ctx context.Context, search Search) (Page, error) {
+	type row struct {
+		Attempt
+		Found bool
+	}
+	page := Page{Attempts: []Attempt{}, Next: search.Before}
+	for began := time.Now(); ; {
+		var at *time.Time
+		var id *int64
+		if page.Next != nil {
+			at, id = &page.Next.At, &page.Next.LogID
+		}
+		rows, err := read[row](ctx, c, "SELECT "+attemptColumns+", found FROM pgrelay.report_history($1, $2, $3, $4, $5, $6)",
+			search.Channel, search.Status, search.Text, at, id, PageSize-len(page.Attempts))
+		if err != nil {
+			return Page{}, err
+		}
+		if len(rows) == 0 {
+			page.Next = nil
+			return page, nil
+		}
+		for _, r := range rows {
+			if r.Found {
+				page.Attempts = append(page.Attempts, r.Attempt)
+			}
+			page.Next = &Position{r.At, *r.LogID}
+		}
+		// A step that ended on a match may have been the last, which only the next one can tell.
+		if stoppedShort := !rows[len(rows)-1].Found; len(page.Attempts) == PageSize || stoppedShort && time.Since(began) > searchBudget {
+			return page, nil
+		}
+	}
+}
+
+// Throughput is the outcomes a second during one step of time.
+type Throughput struct {
+	At           time.Time `json:"at"` // the step's end
+	OK           float64   `json:"ok"`
+	Unsuccessful float64   `json:"unsuccessful"`
+}
+
+// Throughput returns the last 60 steps, oldest first.
+func (c *Client) Throughput(ctx context.Context, step time.Duration) ([]Throughput, error) {
+	return read[Throughput](ctx, c, `
+		SELECT since + $1::interval, greatest(0, outcomes - unsuccessful) / date_part('epoch', $1::interval),
+		       unsuccessful / date_part('epoch', $1::interval)
+		FROM pgrelay.report_throughput($1)`, step)
+}

@@ -1,0 +1,174 @@
+package monitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Snapshot is the state of a database's queue at one moment.
+type Snapshot struct {
+	Server     Server      `json:"server"`
+	Fleet      Fleet       `json:"fleet"`
+	Processors []Processor `json:"processors"`
+	Nodes      []Node      `json:"nodes"`
+	Channels   []Channel   `json:"channels"`
+	Schedules  []Schedule  `json:"schedules"`
+	Holder     *Holder     `json:"oldest_transaction"`
+}
+
+// Server says where, when and as whom a snapshot was taken.
+type Server struct {
+	Now      time.Time `json:"now"`
+	Database string    `json:"database"`
+	Role     string    `json:"role"`
+	Operator bool      `json:"operator"` // the role may pause, resume, replay and cancel
+	Standby  bool      `json:"standby"`
+	Node     int       `json:"node"`
+}
+
+// Fleet is what every Processor has been told to do.
+type Fleet struct {
+	Paused     bool       `json:"paused"`
+	PauseUntil *time.Time `json:"pause_until"`
+	UpdatedAt  time.Time  `json:"updated_at"`
+	UpdatedBy  string     `json:"updated_by"`
+}
+
+// Processor is one that holds an instance slot.
+type Processor struct {
+	Instance    int       `json:"instance"`
+	Hostname    string    `json:"hostname"`
+	Version     string    `json:"version"`
+	Mode        string    `json:"mode"`
+	Workers     int       `json:"workers"`
+	ConnectedAt time.Time `json:"connected_at"`
+}
+
+// Node is one of several writable nodes.
+type Node struct {
+	ID            int       `json:"node"`
+	Local         bool      `json:"local"`
+	Leader        bool      `json:"leader"`
+	State         string    `json:"state"`
+	Mode          string    `json:"mode"` // empty until a Processor has run there
+	LastHeartbeat time.Time `json:"last_heartbeat"`
+}
+
+// Channel is one channel's state. ActionType is empty for one that is no longer registered.
+type Channel struct {
+	Name       string `json:"channel"`
+	ActionType string `json:"action_type"`
+	Active     bool   `json:"active"`
+	Paused     bool   `json:"paused"`
+	Limited    bool   `json:"limited"` // by rate_limit, max_workers or running one event at a time
+
+	Due        int64    `json:"backlog"`
+	Deferred   int64    `json:"deferred"`
+	Estimated  bool     `json:"estimated"`
+	OldestWait *float64 `json:"oldest_wait"`
+	NewestWait *float64 `json:"newest_wait"`
+
+	Running    int64    `json:"running"`
+	LongestID  *string  `json:"longest_run_id"`
+	LongestRun *float64 `json:"longest_run"`
+
+	Rate        float64 `json:"rate"`
+	Retries     int64   `json:"retries"`
+	Failures    int64   `json:"failures"`
+	Capped      bool    `json:"failures_capped"`
+	LastFailure *string `json:"last_failure"`
+
+	BlockedGroups int64      `json:"blocked_groups"`
+	BlockedBy     *string    `json:"blocked_by"`
+	BlockedUntil  *time.Time `json:"blocked_until"`
+}
+
+// Schedule is a row of list_schedules().
+type Schedule struct {
+	Name      string     `json:"name"`
+	Cron      string     `json:"cron"`
+	Timezone  string     `json:"timezone"`
+	Channel   string     `json:"channel"`
+	NextRunAt *time.Time `json:"next_run_at"`
+	LastRunAt *time.Time `json:"last_run_at"`
+	LastError *string    `json:"last_error"`
+}
+
+// Holder is whatever holds vacuum back furthest.
+type Holder struct {
+	Kind         string  `json:"kind"`
+	Name         string  `json:"name"` // a session's pid, a prepared transaction's id or a slot's name
+	Role         string  `json:"role"`
+	Application  string  `json:"application"`
+	Transactions int64   `json:"transactions"`
+	HeldFor      float64 `json:"held_for"` // a lower bound
+}
+
+const (
+	serverSQL = `SELECT now(), current_database(), current_user,
+		has_function_privilege('pgrelay.pause_channel(text)', 'EXECUTE') AND NOT pg_is_in_recovery(),
+		pg_is_in_recovery(), pgrelay.node_id()`
+	fleetSQL      = `SELECT paused, pause_until, updated_at, updated_by FROM pgrelay.report_fleet()`
+	processorsSQL = `SELECT instance, hostname, version, mode, workers, connected_at FROM pgrelay.list_processors()`
+	nodesSQL      = `SELECT node_id, is_local, is_leader, state, coalesce(mode, ''), last_heartbeat FROM pgrelay.report_nodes()`
+	schedulesSQL  = `SELECT name, cron, timezone, channel, next_run_at, last_run_at, last_error FROM pgrelay.list_schedules()`
+	holderSQL     = `SELECT kind, name, coalesce(role_name, ''), coalesce(application, ''), transactions,
+		coalesce(date_part('epoch', held_for), 0) FROM pgrelay.report_oldest_transaction()`
+	channelsSQL = `
+		SELECT channel, coalesce(a.action_type, CASE channel WHEN 'pg_relay.health' THEN channel ELSE '' END),
+		       coalesce(a.active, channel = 'pg_relay.health'), coalesce(b.paused, false),
+		       coalesce(a.rate_limit IS NOT NULL OR a.max_workers IS NOT NULL OR a.concurrency_mode = 'channel', false),
+		       coalesce(b.due, 0), coalesce(b.deferred, 0), coalesce(b.estimated, false),
+		       date_part('epoch', b.oldest_wait), date_part('epoch', b.newest_wait),
+		       coalesce(r.n, 0), r.id::text, date_part('epoch', r.longest),
+		       coalesce(l.rate, 0), coalesce(l.retries, 0), coalesce(l.failures, 0), coalesce(l.capped, false), l.last_failure,
+		       coalesce(g.groups, 0), g.retry_id::text, g.retry_at
+		FROM pgrelay.report_backlog() b
+		FULL JOIN pgrelay.report_activity() l USING (channel)
+		LEFT JOIN pgrelay.list() a USING (channel)
+		LEFT JOIN pgrelay.report_blocked() g USING (channel)
+		LEFT JOIN (SELECT channel, count(*) AS n, (array_agg(id ORDER BY started_at))[1] AS id, max(running_for) AS longest
+		           FROM pgrelay.running() GROUP BY channel) r USING (channel)
+		ORDER BY lower(channel)`
+)
+
+// Snapshot reads everything in one round trip.
+func (c *Client) Snapshot(ctx context.Context) (Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	var (
+		s       Snapshot
+		holders []Holder
+		batch   pgx.Batch
+	)
+	// The planner takes each function for a thousand rows, and would spend longer compiling than running.
+	batch.Queue("SELECT set_config('jit', 'off', true)")
+	queueOne(&batch, serverSQL, &s.Server)
+	queueOne(&batch, fleetSQL, &s.Fleet)
+	queueAll(&batch, processorsSQL, &s.Processors)
+	queueAll(&batch, nodesSQL, &s.Nodes)
+	queueAll(&batch, channelsSQL, &s.Channels)
+	queueAll(&batch, schedulesSQL, &s.Schedules)
+	queueAll(&batch, holderSQL, &holders)
+	err := c.pool.SendBatch(ctx, &batch).Close()
+	if len(holders) > 0 {
+		s.Holder = &holders[0]
+	}
+	return s, c.explain(err, "grant_monitor")
+}
+
+func queueOne[T any](batch *pgx.Batch, sql string, into *T) {
+	batch.Queue(sql).Query(func(rows pgx.Rows) (err error) {
+		*into, err = pgx.CollectOneRow(rows, pgx.RowToStructByPos[T])
+		return err
+	})
+}
+
+func queueAll[T any](batch *pgx.Batch, sql string, into *[]T) {
+	batch.Queue(sql).Query(func(rows pgx.Rows) (err error) {
+		*into, err = pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+		return err
+	})
+}
