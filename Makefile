@@ -25,6 +25,6 @@ chaos:
 	$(WITH_PROGRAMS) .ci/programs go test ./cmd/pg_relay -run TestChaos -timeout 3h -v -args -chaos.full
 
 bench:
-	$(WITH_POSTGRES) go run ./cmd/benchsuite
+	$(WITH_PROGRAMS) .ci/bench-programs go run ./cmd/benchsuite $(BENCH)
 
 -include deploy/*.mk

@@ -29,10 +29,13 @@ type pool struct {
 	left   *leftovers
 	dialer *pg.Dialer
 	conns  []*pg.Conn // the control connection, then the workers'; nil without a session
+	lent   map[int]time.Time
 	fleet  pg.Fleet
 }
 
-func newPool(t *tree, left *leftovers) *pool { return &pool{tree: t, left: left} }
+func newPool(t *tree, left *leftovers) *pool {
+	return &pool{tree: t, left: left, lent: map[int]time.Time{}}
+}
 
 func (p *pool) receive(message any) {
 	switch m := message.(type) {
@@ -43,7 +46,8 @@ func (p *pool) receive(message any) {
 			p.check(p.open(), "startup_failed")
 		}
 	case messages.Borrow:
-		if p.conns != nil {
+		// An older request has been answered by the connection lent since, which may be in use by now.
+		if p.conns != nil && !m.Asked.Before(p.lent[m.Worker]) {
 			p.check(p.lendAgain(m.Worker), "startup_failed")
 		}
 	case messages.Reload:
@@ -152,6 +156,7 @@ func (p *pool) startSession() (session messages.Connected, err error) {
 }
 
 func (p *pool) lend(number int) {
+	p.lent[number] = time.Now()
 	if number == 0 {
 		p.send(probeName, messages.Lent{Conn: p.conns[0], Fleet: p.fleet})
 	} else {

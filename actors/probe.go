@@ -44,7 +44,7 @@ func (p *probe) receive(message any) {
 	p.stopListening()
 	switch m := message.(type) {
 	case *actor.Started:
-		p.send(poolName, messages.Borrow{})
+		p.send(poolName, messages.Borrow{Asked: time.Now()})
 	case messages.Lent:
 		p.conn, p.fleet.ReloadToken = m.Conn, m.Fleet.ReloadToken
 		p.pulse()

@@ -120,6 +120,8 @@ func (s *supervisor) spawnAll(ctx actor.Context) {
 func (s *supervisor) spawn(ctx actor.Context, name string) {
 	produce := s.wards[name].produce
 	props := actor.PropsFromProducer(func() actor.Actor { return &guard{s.tree, name, produce()} })
+	s.spawning.Lock()
+	defer s.spawning.Unlock()
 	if _, err := ctx.SpawnNamed(props, name); err != nil {
 		panic(err)
 	}

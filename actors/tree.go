@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -30,6 +31,10 @@ type tree struct {
 	system *actor.ActorSystem
 	runner *dispatch.Runner
 
+	// spawning keeps mail from an actor that is being spawned. protoactor publishes the name before the
+	// mailbox works, and a message in between would crash the sender and jam the mailbox for good.
+	spawning sync.RWMutex
+
 	// connecting ends at shutdown, which must not wait for a server that does not answer.
 	connecting     context.Context //nolint:containedctx // a blocked actor reads no mail
 	stopConnecting context.CancelFunc
@@ -42,7 +47,11 @@ func (t *tree) pid(name string) *actor.PID {
 	return t.system.NewLocalPID(name)
 }
 
-func (t *tree) send(name string, message any) { t.system.Root.Send(t.pid(name), message) }
+func (t *tree) send(name string, message any) {
+	t.spawning.RLock()
+	defer t.spawning.RUnlock()
+	t.system.Root.Send(t.pid(name), message)
+}
 
 // tick is what an actor's alarm sends it. A stale one does no harm.
 type tick struct{}

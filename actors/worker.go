@@ -24,7 +24,7 @@ func (w *worker) receive(message any) {
 	switch m := message.(type) {
 	case *actor.Started, messages.Retire:
 		w.conn = nil
-		w.send(poolName, messages.Borrow{Worker: w.number})
+		w.send(poolName, messages.Borrow{Worker: w.number, Asked: time.Now()})
 	case messages.Lent:
 		w.conn = m.Conn
 		w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: w.conn})

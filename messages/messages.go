@@ -38,6 +38,7 @@ type Fatal struct{ Err error }
 
 // Borrow goes to the pool from a worker or the probe that needs a connection.
 type Borrow struct {
+	Asked  time.Time
 	Worker int // 0 for the probe
 }
 

@@ -51,8 +51,9 @@ func (d *Dialer) Control(ctx context.Context) (*Conn, error) {
 // Worker opens a connection that runs events.
 func (d *Dialer) Worker(ctx context.Context, number int) (*Conn, error) {
 	return d.open(ctx, fmt.Sprintf("pg_relay worker %d", number), func(config *pgx.ConnConfig) {
-		// With no prepared statements of ours, an action's can all be dropped.
-		config.DefaultQueryExecMode = pgx.QueryExecModeExec
+		// With no prepared statements of ours, an action's can all be dropped. Results must still be
+		// binary: as text, times would follow the role's DateStyle.
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 		config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 			return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelGrace}
 		}
@@ -97,6 +98,7 @@ func (d *Dialer) config(name string) (*pgx.ConnConfig, error) {
 		config.RuntimeParams["application_name"] = name
 	}
 	config.RuntimeParams["client_encoding"] = "UTF8"
+	config.RuntimeParams["standard_conforming_strings"] = "on" // the driver and our SQL need it
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
@@ -129,12 +131,13 @@ func (d *Dialer) identify(ctx context.Context, c *Conn) error {
 		PID             int32
 		Started, Server time.Time
 	}
-	const sql = `SELECT pid, backend_start, pg_catalog.pg_postmaster_start_time()
+	// In JSON, times do not follow DateStyle.
+	const sql = `SELECT pg_catalog.json_build_object('PID', pid, 'Started', backend_start, 'Server', pg_catalog.pg_postmaster_start_time())
 		FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())`
 	var seen [2]identity
 	for i := range seen {
 		var err error
-		if seen[i], err = queryOne(ctx, c, pgx.RowToStructByPos[identity], sql, pgx.QueryExecModeSimpleProtocol); err != nil {
+		if seen[i], err = queryOne(ctx, c, pgx.RowTo[identity], sql, pgx.QueryExecModeSimpleProtocol); err != nil {
 			return err
 		}
 	}

@@ -83,11 +83,11 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.grant_relay(p_role text DEFAULT 'pgrelay') RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-AS $$ SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, true) $$;
+AS $$ SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, true); SELECT pgrelay._set_companion_relay(p_role, true) $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.revoke_relay(p_role text DEFAULT 'pgrelay') RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-AS $$ SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, false) $$;
+AS $$ SELECT pgrelay._set_companion_relay(p_role, false); SELECT pgrelay._set_bundle('pgrelay', 'relay', p_role, false) $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.grant_user(p_role text) RETURNS void
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp

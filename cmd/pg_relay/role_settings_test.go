@@ -1,0 +1,35 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"pg_relay/pg/pgtest"
+)
+
+func TestTheRolesSettingsReachActionsAndStopNothing(t *testing.T) {
+	t.Parallel()
+	db := newEffectsDB(t)
+	settings := map[string]string{
+		"DateStyle": "German, DMY", "IntervalStyle": "iso_8601", "TimeZone": "Asia/Kathmandu", "search_path": "nowhere",
+		"client_min_messages": "debug1", "extra_float_digits": "-15", "array_nulls": "off",
+	}
+	alter := "ALTER ROLE pgrelay IN DATABASE " + db.Name + " SET "
+	db.Exec(t, alter+`standard_conforming_strings = off;
+		SELECT pgrelay.register('setting', 'INSERT INTO public.effects (payload) VALUES (current_setting($1))', p_concurrency_mode => 'channel_payload'),
+			pgrelay.configure('setting', p_timeout => '1 minute', p_rate_limit => 1000), pgrelay.set_option('pg_relay.log_retention', '0')`)
+	want := []string{"on"}
+	db.Exec(t, "SELECT pgrelay.notify('setting', 'standard_conforming_strings')")
+	for name, value := range settings {
+		db.Exec(t, alter+name+" = '"+value+"'")
+		db.Exec(t, "SELECT pgrelay.notify('setting', $1) FROM generate_series(1, 2)", name)
+		want = append(want, value, value)
+	}
+	p := launch(t, db.Env(pgtest.Relay))
+	awaitDrained(t, db)
+	require.ElementsMatch(t, want, effects(t, db))
+	db.Await(t, "SELECT NOT EXISTS (SELECT FROM pgrelay.log)")
+	p.stop()
+	require.Empty(t, p.stderr.String())
+}
