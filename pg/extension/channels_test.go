@@ -87,3 +87,9 @@ func TestActionTypes(t *testing.T) {
 	r.do(`SELECT pgrelay.unregister('d'), pgrelay.delete_action_type('http')`)
 	r.want(`SELECT count(*) FROM pgrelay.list_action_types()`, "4")
 }
+
+func TestNotifiersActionTypeCannotBeDeleted(t *testing.T) {
+	t.Parallel()
+	r := rigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier))
+	r.refuses("42939", "built in", `pgrelay.delete_action_type('notify')`)
+}

@@ -145,3 +145,15 @@ func TestProducersCannotStarveTheTwin(t *testing.T) {
 		})
 	}
 }
+
+func TestProducersThatRollBackCannotStarveTheTwin(t *testing.T) {
+	r := newRig(t)
+	twin, producer := r.notify(`'c', 'x'`), r.Connect(t, pgtest.Relay)
+	for range 4 {
+		producer.Exec(t, "BEGIN")
+		r.notifyIn(producer, deduplicatedX)
+		r.worker.Exec(t, `SELECT pgrelay.process_one($1)`, twin)
+		producer.Exec(t, "ROLLBACK")
+	}
+	r.ran("x")
+}

@@ -154,3 +154,9 @@ func TestReloadEventReplacesTheToken(t *testing.T) {
 	r.process(r.notify(`'reload'`), "ok")
 	assert.NotEqual(t, before, r.Lines(t, token))
 }
+
+func TestProcessOneGivesBackTheCallersPath(t *testing.T) {
+	r := newRig(t, `SELECT pgrelay.update('c', 'SET search_path = pg_catalog')`)
+	r.process(r.notify(`'c'`), "ok")
+	assert.Equal(t, []string{`"$user", public`}, r.worker.Lines(t, "SHOW search_path"))
+}

@@ -92,3 +92,13 @@ func TestRacingReplaysQueueAFailureOnce(t *testing.T) {
 	assert.NoError(t, <-done)
 	r.want(`SELECT count(*) FROM pgrelay.waiting()`, "1")
 }
+
+func TestCancelledTwinDoesNotRunOnceItsProducerLetsGo(t *testing.T) {
+	r := newRig(t)
+	twin, producer := r.notify(`'c', 'x'`), r.begin()
+	r.notifyIn(producer, deduplicatedX)
+	assert.True(t, r.cancel(twin))
+	producer.Exec(t, "COMMIT")
+	r.drain()
+	r.ran()
+}

@@ -41,16 +41,11 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     FROM pgrelay.processor_control f
 $$;
 
--- Locks a pending event. One that is passed over never reaches a claim, so the producers holding it are told here.
 CREATE OR REPLACE FUNCTION pgrelay._try_lock(p_id bigint) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     PERFORM FROM pgrelay.queue WHERE id = p_id AND pgrelay._is_pending(dispatched_at) FOR UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        RETURN true;
-    END IF;
-    PERFORM pgrelay._want(ARRAY[p_id]);
-    RETURN false;
+    RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.queue_pending_ids(p_mode text DEFAULT 'single', p_limit integer DEFAULT NULL)
@@ -60,6 +55,7 @@ DECLARE
     v_now   timestamptz := clock_timestamp();
     v_scope text := pgrelay._scope(p_mode);
     v_left  integer := p_limit;
+    v_asks  integer := 64;
     h       record;
 BEGIN
     PERFORM pgrelay._check_range('p_limit', p_limit, 0, 2147483647);
@@ -84,6 +80,10 @@ BEGIN
             action_type := h.action_type;
             v_left := v_left - 1;
             RETURN NEXT;
+        ELSIF v_asks > 0 THEN
+            -- It never reaches a claim, so a producer holding it is told here. Each asking reads the lock table.
+            PERFORM pgrelay._want(h.id);
+            v_asks := v_asks - 1;
         END IF;
     END LOOP;
 END $$;
