@@ -1,8 +1,23 @@
 package main
 
-import "pg_relay/actors/dispatch"
+import (
+	"os"
+	"time"
+
+	"pg_relay/actors/dispatch"
+	"pg_relay/transports/spool"
+)
 
 // handlers returns what carries out each action type that is not SQL. It logs its own errors.
 func (d *daemon) handlers() (map[string]dispatch.Handler, error) {
-	return map[string]dispatch.Handler{}, nil
+	files, err := spool.FromEnv(os.Environ())
+	if err != nil {
+		d.log.Error().Err(err).Msg("spool_config_invalid")
+		return nil, err
+	}
+	return map[string]dispatch.Handler{
+		"notify":              &dispatch.Notifications{Senders: d.senders, Log: d.log, Debug: d.debug},
+		"pg_relay.file_spool": &dispatch.Spooler{Spool: files, Log: d.log},
+		"pg_relay.health":     &dispatch.Health{Identity: d.identity, Instance: func() int { return int(d.slot.Load()) }, Started: time.Now()},
+	}, nil
 }
