@@ -10,7 +10,7 @@ import (
 	"pg_relay/pg"
 )
 
-func observeCommands() []*cobra.Command { return []*cobra.Command{newStatusCommand()} }
+func observeCommands() []*cobra.Command { return []*cobra.Command{newStatusCommand(), newUICommand()} }
 
 // observer counts what the Processor does, for /metrics.
 type observer struct{ metrics *metrics.Metrics }

@@ -1,0 +1,54 @@
+import {get} from '../api.js';
+import {attemptTable} from '../attempts.js';
+import {h} from '../dom.js';
+import {count, number, rate, span} from '../format.js';
+import {
+  card, channelLink, channelState, channelTable, control, empty, failureCount, findings, heading, href, pauseControl, tiles,
+} from '../parts.js';
+
+export const channels = {
+  view: status => [
+    heading('Channels'),
+    card(null, channelTable(status, status.channels, [
+      ['Type', c => c.action_type],
+      ['Deferred', c => count(c.deferred, c.estimated), 'num'],
+    ])),
+  ],
+};
+
+const settingsCard = s => card('Settings', h('div', {class: 'padded'},
+  s.action !== '' && h('pre', {}, s.action),
+  s.notes && h('p', {}, s.notes),
+  h('dl', {class: 'settings'}, [
+    ['action_type', s.action_type], ['concurrency_mode', s.concurrency_mode], ['priority', s.priority],
+    ['batch_size', s.batch_size], ['timeout', s.timeout], ['max_workers', s.max_workers],
+    ['rate_limit', s.rate_limit && `${number(s.rate_limit)} per ${s.rate_period}`], ['max_retries', s.max_retries],
+    ['retry_delays', s.retry_delays?.join(', ')], ['retry_on', s.retry_on?.join(', ')],
+    ['on_failure', s.on_failure && channelLink(s.on_failure)], ['node_restricted', String(s.node_restricted)],
+  ].map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {class: value == null && 'muted'}, value ?? 'not set'))))));
+
+export const channel = {
+  under: 'channels',
+  load: ({name}) => Promise.all([get('channel', {name}), get('history', {channel: name, status: 'failed'})]),
+  view(status, [settings, failures], {name}) {
+    const c = status.channels.find(c => c.channel === (settings?.channel ?? name));
+    if (!c) return [heading(name), card(null, empty('No such channel', 'It is not registered, and has no pending events.'))];
+    const target = {channel: c.channel};
+    return [
+      heading([c.channel, ' ', channelState(c)], pauseControl(status, c),
+        settings && control(status, 'replay-channel', 'Replay failures', target), control(status, 'cancel-channel', 'Cancel all', target)),
+      h('div', {}, findings(status.findings.filter(finding => finding.channel === c.channel))),
+      tiles([
+        ['Throughput', `${rate(c.rate)}/s`, 'over the last minute'],
+        ['Backlog', h('a', {href: href('events', target)}, count(c.backlog, c.estimated)), `and ${count(c.deferred, c.estimated)} deferred`],
+        ['Oldest wait', span(c.oldest_wait), `${number(c.running)} running`],
+        ['Failures', failureCount(c), 'last 5 minutes, not replayed', c.failures > 0 && 'bad'],
+        ['Retries', number(c.retries), 'last 5 minutes'],
+      ]),
+      settings && settingsCard(settings),
+      card('Latest failures',
+        attemptTable(status, failures.attempts.slice(0, 5), empty(failures.next ? 'No recent failures' : 'No failures')),
+        h('a', {href: href('history', target)}, 'Whole history')),
+    ];
+  },
+};

@@ -1,0 +1,39 @@
+import {h} from '../dom.js';
+import {stamp} from '../format.js';
+import {ago, badge, card, channelLink, empty, heading, table} from '../parts.js';
+
+export const schedules = {
+  view: status => [
+    heading('Schedules'),
+    card(null, table([
+      ['Name', s => h('span', {class: 'name'}, s.name), 'lead'],
+      ['When', s => [h('code', {}, s.cron), h('small', {}, s.timezone)], 'fit'],
+      ['Channel', s => channelLink(s.channel)],
+      ['Next run', s => [ago(s.next_run_at, status), h('small', {}, s.next_run_at && stamp(s.next_run_at))], 'fit'],
+      ['Last run', s => ago(s.last_run_at, status), 'fit'],
+      ['Last error', s => s.last_error == null ? '–' : h('span', {class: 'bad'}, s.last_error), 'wide'],
+    ], status.schedules, empty('No schedules', ['Add one with ', h('code', {}, 'pgrelay.schedule(name, cron, channel)'), '.']))),
+  ],
+};
+
+const nodeTones = {live: 'good', silent: 'bad', 'catching up': 'warn'};
+
+export const processors = {
+  view: status => [
+    heading(['Processors ', status.fleet.paused && badge('paused', 'warn')]),
+    card(null, table([
+      ['Host', p => h('span', {class: 'name'}, p.hostname), 'lead'],
+      ['Instance', p => p.instance, 'num'],
+      ['Workers', p => p.workers, 'num'],
+      ['Mode', p => p.mode],
+      ['Connected', p => ago(p.connected_at, status)],
+      ['Version', p => p.version],
+    ], status.processors, empty('No Processor is running', ['Start ', h('code', {}, 'pg_relay'), ' on this database.']))),
+    card('Nodes', table([
+      ['Node', n => [n.node, n.local && [' ', badge('this node')], n.leader && [' ', badge('leader', 'busy')]], 'lead'],
+      ['State', n => badge(n.state, nodeTones[n.state])],
+      ['Mode', n => n.mode || '–'],
+      ['Last heartbeat', n => ago(n.last_heartbeat, status)],
+    ], status.nodes, empty('A single node', 'Nodes are listed when several writable databases share the queue.'))),
+  ],
+};

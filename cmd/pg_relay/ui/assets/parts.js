@@ -1,0 +1,87 @@
+// Pieces that several pages share.
+
+import {query} from './api.js';
+import {h} from './dom.js';
+import {count, number, rate, relative, span, stamp} from './format.js';
+
+export const href = (page, values = {}) => `#/${page}?${query(values)}`;
+
+export const channelLink = name => h('a', {class: 'name', href: href('channel', {name})}, name);
+
+export const eventLink = id => h('a', {class: 'mono', href: href('event', {id})}, id);
+
+export const badge = (text, tone = 'plain') => h('span', {class: `badge ${tone}`}, text);
+
+export const heading = (title, ...actions) =>
+  h('header', {}, h('h1', {}, title), h('div', {class: 'actions'}, actions));
+
+export const card = (title, body, aside) =>
+  h('section', {class: 'card'}, title && h('div', {class: 'card-head'}, h('h2', {}, title), h('span', {class: 'muted'}, aside)), body);
+
+export const empty = (title, hint) => h('div', {class: 'empty'}, h('strong', {}, title), h('p', {}, hint));
+
+export const ago = (time, status) => time == null ? '–' :
+  h('time', {datetime: time, title: stamp(time)}, relative((new Date(status.server.now) - new Date(time)) / 1000));
+
+export const snippet = text => text == null ? h('span', {class: 'muted'}, 'NULL') : h('code', {class: 'snippet', title: text}, text);
+
+// Each column is [title, cell, class]. On a narrow screen a row becomes a block, labelled with the titles.
+export const table = (columns, rows, otherwise) => rows.length === 0 ? otherwise :
+  h('div', {class: 'scroll'}, h('table', {},
+    h('thead', {}, h('tr', {}, columns.map(([title, , kind]) => h('th', {class: kind, scope: 'col'}, title)))),
+    h('tbody', {}, rows.map(row =>
+      h('tr', {}, columns.map(([title, cell, kind]) => h('td', {class: kind, 'data-label': title}, cell(row))))))));
+
+// Each tile is [label, value, note, tone].
+export const tiles = list => h('div', {class: 'tiles'}, list.map(([label, value, note, tone]) =>
+  h('div', {class: 'card tile'}, h('span', {class: 'muted'}, label), h('strong', {class: tone}, value), h('small', {}, note))));
+
+// A button that controls.js carries out. A role that may not use it does not see it.
+export const control = (status, name, label, target = {}) => status.server.operator && h('button', {
+  type: 'button', class: name.startsWith('cancel') && 'danger',
+  'data-control': name, 'data-channel': target.channel, 'data-event': target.event,
+}, label);
+
+export const pauseControl = (status, {channel, paused, action_type}) => action_type !== '' &&
+  control(status, paused ? 'resume-channel' : 'pause-channel', paused ? 'Resume' : 'Pause', {channel});
+
+export const findings = list => list.length > 0 && h('ul', {class: 'findings'}, list.map(finding =>
+  h('li', {class: finding.level, 'data-code': finding.code},
+    h('div', {}, h('strong', {}, finding.problem), h('p', {}, finding.remedy)),
+    finding.code === 'failures' ? h('a', {href: href('history', {channel: finding.channel, status: 'failed'})}, 'See failures') :
+      finding.event ? h('a', {href: href('event', {id: finding.event})}, 'See event') :
+        finding.channel && h('a', {href: href('events', {channel: finding.channel})}, 'See events'))));
+
+export function channelState(channel) {
+  if (channel.action_type === '') return badge('unregistered', 'bad');
+  if (channel.paused) return badge('paused', 'warn');
+  if (!channel.active) return badge('disabled');
+  if (channel.failures > 0) return badge('failing', 'bad');
+  return channel.blocked_groups > 0 ? badge('blocked', 'warn') : badge('active', 'good');
+}
+
+export const failureCount = channel => number(channel.failures) + (channel.failures_capped && channel.failures > 0 ? '+' : '');
+
+export const channelTable = (status, channels, more = []) => table([
+  ['Channel', c => channelLink(c.channel), 'lead'],
+  ['State', channelState],
+  ...more,
+  ['Backlog', c => count(c.backlog, c.estimated), 'num'],
+  ['Oldest', c => span(c.oldest_wait), 'num'],
+  ['Running', c => number(c.running), 'num'],
+  ['Per second', c => rate(c.rate), 'num'],
+  ['Failures, 5 min', c => c.failures > 0 ?
+    h('a', {class: 'bad', href: href('history', {channel: c.channel, status: 'failed'})}, failureCount(c)) : '0', 'num'],
+  ['', c => pauseControl(status, c), 'end'],
+], channels, empty('No channels yet', ['Add one with ', h('code', {}, 'pgrelay.register(name, action)'), '.']));
+
+export function select(name, label, chosen, options) {
+  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
+  return h('select', {name, 'aria-label': label}, all.map(([value, text]) => h('option', {value, selected: value === chosen}, text)));
+}
+
+export const channelSelect = (status, chosen = '') =>
+  select('channel', 'Channel', chosen, [['', 'All channels'], ...status.channels.map(c => [c.channel, c.channel])]);
+
+// A form whose fields become the page's address; see app.js.
+export const filters = (page, ...fields) => h('form', {class: 'filters', 'data-page': page}, fields);
