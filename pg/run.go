@@ -3,6 +3,7 @@ package pg
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -68,9 +69,17 @@ func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (resu
 		slack = 0
 	}
 	err = c.runActions(ctx, claim.Channel, slack, func(ctx context.Context, conn *pgx.Conn) error {
-		var words *string
-		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, $7, NULL, NULL)",
-			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath, budget).Scan(&results, &words)
+		var (
+			done  []int64
+			rest  []Result
+			words *string
+		)
+		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL)",
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath, budget).Scan(&done, &rest, &words)
+		for n := range slices.Chunk(done, 4) {
+			results = append(results, Result{ID: n[0], Status: OK, LogID: n[1], WaitMS: float64(n[2]) / 1000, RunMS: float64(n[3]) / 1000})
+		}
+		results = append(results, rest...)
 		if words != nil {
 			interruption = *words
 		}

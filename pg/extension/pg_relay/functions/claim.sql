@@ -10,7 +10,7 @@ LANGUAGE sql IMMUTABLE AS $$ SELECT num_nulls(p_dispatched_at) = 1 $$;
 -- Takes the group's lock and tells whether the event, which is still pending, is the group's head.
 CREATE OR REPLACE FUNCTION pgrelay._lead_group(
     p_concurrency_mode text, p_channel_key bigint, p_group_key bigint, p_id bigint, p_scope text, p_floor pgrelay._position)
-RETURNS boolean LANGUAGE plpgsql SET enable_sort = off AS $$
+RETURNS boolean LANGUAGE plpgsql SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     -- The lock comes first, so that the look sees whatever its last holder committed.
     IF NOT pg_try_advisory_xact_lock(CASE p_concurrency_mode WHEN 'channel' THEN p_channel_key ELSE p_group_key END) THEN

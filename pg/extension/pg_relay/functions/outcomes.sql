@@ -8,16 +8,19 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT p_status IN ('error', 'max_retries_exceeded', 'post_process_error', 'unsupported_action_type')
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._relay_succeed(c pgrelay._claim) RETURNS pgrelay._result
+-- Returns the event's id, the log row's, and the microseconds that it waited and ran. The commonest outcome travels
+-- as plain numbers, since a row and its JSON would add a twentieth to the cost of an event.
+CREATE OR REPLACE FUNCTION pgrelay._relay_succeed(c pgrelay._claim) RETURNS bigint[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_run_ms double precision := pgrelay._ms(c.started_at, clock_timestamp());
-    v_log_id bigint;
+    v_done bigint[];
 BEGIN
     INSERT INTO pgrelay.log (channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key)
-    VALUES (c.channel, c.payload, 'ok', v_run_ms, c.id, c.first_id, c.retry_count, c.event_key)
-    RETURNING id INTO v_log_id;
-    RETURN ROW(c.id, 'ok'::text, v_log_id, NULL::text, pgrelay._ms(c.due_at, c.started_at), v_run_ms)::pgrelay._result;
+    VALUES (c.channel, c.payload, 'ok', pgrelay._ms(c.started_at, clock_timestamp()), c.id, c.first_id, c.retry_count, c.event_key)
+    RETURNING ARRAY[queue_id, id, (date_part('epoch', c.started_at - c.due_at) * 1000000)::bigint,
+                    (date_part('epoch', actioned_at - c.started_at) * 1000000)::bigint]
+    INTO v_done;
+    RETURN v_done;
 END $$;
 
 -- p_ended holds the time at which each action ended; each began when the one before it ended.

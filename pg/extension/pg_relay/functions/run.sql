@@ -23,59 +23,76 @@ BEGIN
 END $$;
 
 -- A worker's fast path: runs events in turn, each in a transaction of its own, until p_limit have run, p_budget is
--- spent or one fails. Events missing from the results were not tried.
+-- spent or one fails. done holds what _relay_succeed() says of each success, and rest the other results.
+-- Events missing from both were not tried.
 --
 -- A cancel is not recorded here but reported as 'interrupted': only the Processor knows whether it sent it.
+-- PL/pgSQL prepares every expression anew in each transaction, so the path of a success has as few as will do.
 CREATE OR REPLACE PROCEDURE pgrelay._relay_run(
     p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_path text,
-    p_budget interval, INOUT results json, INOUT interruption text)
+    p_budget interval, INOUT done bigint[], INOUT rest json, INOUT interruption text)
 LANGUAGE plpgsql AS $$
 DECLARE
-    v_until  timestamp with time zone := pg_catalog.statement_timestamp() + p_budget;
-    v_id     bigint;
-    v_ran    integer := 0;
-    v_acting boolean := pgrelay._relay_clean(p_path);
-    s        pgrelay._settings := pgrelay._relay_settings(p_channel_key, p_mode);
-    c        pgrelay._claim;
-    r        pgrelay._result;
-    v_all    pgrelay._result[];
+    v_until   timestamp with time zone := pg_catalog.statement_timestamp() + p_budget;
+    v_numbers integer := 4 * p_limit;
+    v_id      bigint;
+    v_changes bigint;
+    v_action  pg_catalog.text;
+    v_order   pg_catalog.text;
+    v_acting  boolean := pgrelay._relay_clean(p_path);
+    v_others  pgrelay._result[];
+    c         pgrelay._claim;
+    r         pgrelay._result;
 BEGIN
+    SELECT s.changes, s.action, nullif(s.concurrency_mode, 'concurrent') INTO v_changes, v_action, v_order
+    FROM pgrelay._relay_settings(p_channel_key, p_mode) s;
+
     FOREACH v_id IN ARRAY p_ids LOOP
-        c := pgrelay._relay_claim_quickly(v_id, p_mode, p_floor, s);
-        IF c.status IS NOT NULL THEN
-            r := ROW(v_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result;
-        ELSE
-            v_ran := v_ran + 1;
-            BEGIN
-                v_acting := pg_catalog.set_config('pgrelay.event', v_id::pg_catalog.text, true) IS NOT NULL;
-                EXECUTE c.action USING c.payload;
-                SET CONSTRAINTS ALL IMMEDIATE;
-                RESET ROLE;
-                v_acting := NOT pgrelay._relay_clean(p_path);
-                r := pgrelay._relay_succeed(c);
-            EXCEPTION
-                WHEN query_canceled THEN
-                    interruption := CASE WHEN v_acting THEN SQLERRM END;
-                    r := ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, pgrelay._relay_elapsed(c))::pgrelay._result;
-                WHEN OTHERS OR assert_failure THEN
-                    -- A conflict over our own bookkeeping is not the event's fault, and costs it nothing.
-                    r := CASE WHEN NOT v_acting AND SQLSTATE LIKE '40%'
-                         THEN ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, NULL)::pgrelay._result
-                         ELSE pgrelay._relay_record(v_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
-                                                    pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL) END;
-            END;
-        END IF;
-        v_all := pg_catalog.array_append(v_all, r);
-        IF r.sqlstate IS NOT NULL THEN
-            IF r.status = 'interrupted' THEN
-                ROLLBACK;
+        c := CASE WHEN v_changes IS NOT NULL THEN pgrelay._relay_claim_quickly(v_id, p_channel_key, v_changes, v_order, p_floor) END;
+        IF c.id IS NULL THEN
+            c := CASE WHEN pgrelay._relay_is_pending(v_id) THEN pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true) END;
+            IF c.id IS NULL OR c.status IS NOT NULL THEN
+                v_others := pg_catalog.array_append(
+                    v_others, ROW(v_id, coalesce(c.status, 'skipped'), c.log_id, NULL, NULL, NULL)::pgrelay._result);
+                COMMIT;
+                EXIT WHEN c.status = 'throttled' OR pg_catalog.clock_timestamp() > v_until;
+                CONTINUE;
             END IF;
-            PERFORM pgrelay._relay_clean(p_path);
         END IF;
+
+        BEGIN
+            v_acting := pg_catalog.set_config('pgrelay.event', v_id::pg_catalog.text, true) IS NOT NULL;
+            EXECUTE coalesce(c.action, v_action) USING c.payload;
+            SET CONSTRAINTS ALL IMMEDIATE;
+            RESET ROLE;
+            v_acting := NOT pgrelay._relay_clean(p_path);
+            done := pg_catalog.array_cat(done, pgrelay._relay_succeed(c));
+        EXCEPTION
+            WHEN query_canceled THEN
+                interruption := CASE WHEN v_acting THEN SQLERRM END;
+                r := ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, pgrelay._relay_elapsed(c))::pgrelay._result;
+                EXIT;
+            WHEN OTHERS OR assert_failure THEN
+                -- A conflict over our own bookkeeping is not the event's fault, and costs it nothing.
+                r := CASE WHEN NOT v_acting AND SQLSTATE LIKE '40%'
+                     THEN ROW(v_id, 'interrupted', NULL, SQLSTATE, NULL, NULL)::pgrelay._result
+                     ELSE pgrelay._relay_record(v_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
+                                                pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL) END;
+                EXIT;
+        END;
         COMMIT;
-        EXIT WHEN r.sqlstate IS NOT NULL OR r.status = 'throttled' OR v_ran >= p_limit OR pg_catalog.clock_timestamp() > v_until;
+        EXIT WHEN pg_catalog.cardinality(done) >= v_numbers OR pg_catalog.clock_timestamp() > v_until;
     END LOOP;
-    results := pg_catalog.to_json(v_all);
+
+    IF r.id IS NOT NULL THEN
+        IF r.status = 'interrupted' THEN
+            ROLLBACK;
+        END IF;
+        PERFORM pgrelay._relay_clean(p_path);
+        COMMIT;
+        v_others := pg_catalog.array_append(v_others, r);
+    END IF;
+    rest := pg_catalog.to_json(v_others);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._relay_elapsed(c pgrelay._claim) RETURNS double precision
@@ -139,7 +156,8 @@ BEGIN
             -- For the session only if the action has changed it, which it may have done for the session.
             PERFORM pg_catalog.set_config('search_path', v_path, pg_catalog.current_setting('search_path') = v_action_path),
                     pg_catalog.set_config('pgrelay.event', '', true);
-            r := pgrelay._relay_succeed(c);
+            r.log_id := (pgrelay._relay_succeed(c))[2];
+            r.status := 'ok';
         EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
             r := pgrelay._relay_record(p_id, CASE WHEN v_acting THEN 'raised' ELSE 'post_process_error' END,
                                        pgrelay._relay_elapsed(c), SQLSTATE, SQLERRM, NULL);

@@ -44,9 +44,6 @@ CREATE INDEX queue_chains ON pgrelay.queue (first_id) WHERE first_id <> id;
 -- A point in a channel's line. A floor is one after which everything that waits, or ever will, is found.
 CREATE TYPE pgrelay._position AS (place timestamptz, first_id bigint);
 
--- What a worker knows of a channel for the length of one call. action is NULL unless the quick claim applies.
-CREATE TYPE pgrelay._settings AS (changes bigint, channel_key bigint, concurrency_mode text, action text);
-
 -- An event that this transaction has claimed (status is NULL), or the reason why there is nothing to run.
 CREATE TYPE pgrelay._claim AS (
     id          bigint,
