@@ -125,6 +125,11 @@ func TestCreatingTheNotifierEquipsProcessors(t *testing.T) {
 		db.Exec(t, "BEGIN; SET CONSTRAINTS ALL IMMEDIATE; CREATE EXTENSION pg_relay_notifier; COMMIT")
 		require.Equal(t, []string{"ok ok ok"}, db.Lines(t, notifierChecks))
 		require.Contains(t, db.Tool(t, pgtest.Superuser, "pg_dump"), "pgrelay_notifier.set_status(p_id bigint, p_status text, p_detail text) TO pgrelay")
+		const mayFetch = "SELECT has_function_privilege($1, 'pgrelay_notifier.fetch(bigint)', 'EXECUTE')"
+		later := db.NewRole(t, "later", "relay")
+		require.True(t, pgtest.Value[bool](t, db, mayFetch, later))
+		db.Exec(t, "SELECT pgrelay.revoke_relay($1)", later)
+		require.False(t, pgtest.Value[bool](t, db, mayFetch, later))
 		db.Exec(t, "SELECT pgrelay.purge('0')")
 		require.Empty(t, db.Notices())
 		db.Exec(t, "DROP EXTENSION pg_relay_notifier")
