@@ -15,9 +15,13 @@ const (
 
 // awaitEffects waits for that many effects. The peers count theirs in memory; this polling is a cost to pg_relay alone.
 func (s *suite) awaitEffects(t pgtest.T, db *pgtest.DB, want int) {
+	s.awaitRows(t, db, "effects", want)
+}
+
+func (s *suite) awaitRows(t pgtest.T, db *pgtest.DB, table string, want int) {
 	for have, since := 0, time.Now(); have < want; {
 		s.sleep(t, min(time.Second, 10*time.Millisecond+time.Duration(want)*5*time.Microsecond))
-		if now := pgtest.Value[int](t, db, "SELECT count(*) FROM effects"); now > have {
+		if now := pgtest.Value[int](t, db, "SELECT count(*) FROM "+table); now > have {
 			have, since = now, time.Now()
 		} else if time.Since(since) > stallTimeout {
 			t.Fatalf("no event finished for %s, after %d of %d", stallTimeout, have, want)

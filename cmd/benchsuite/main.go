@@ -35,6 +35,7 @@ var measures = []measure{
 	growthMeasure,
 	idleMeasure,
 	deferredMeasure,
+	webhookMeasure,
 }
 
 type options struct {

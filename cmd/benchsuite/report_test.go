@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestRowsAreJudgedByMediansAgainstTheBestBaseline(t *testing.T) {
+	ours, slow, fast, broken := &trial{name: "ours"}, &trial{name: "slow"}, &trial{name: "fast"}, &trial{name: "broken"}
+	taken := results{failures: map[*trial]error{broken: errors.New("lost an event")}, values: map[figure][]float64{
+		ours.rate(): {9000, 100, 300}, slow.rate(): {50}, fast.rate(): {100, 200}, broken.rate(): {1},
+		{ours, p99MS}: {3}, {slow, p99MS}: {8}, {fast, p99MS}: {2},
+	}}
+	rates, delays := []figure{slow.rate(), fast.rate()}, []figure{{fast, p99MS}, {slow, p99MS}}
+	r := newReport(options{runs: 3, scale: 1, measures: []measure{{"all", []row{
+		{"a", ours.rate(), rates, 1, 2},
+		{"b", ours.rate(), rates, 2, 3},
+		{"c", ours.rate(), rates, 3, 6},
+		{"d", figure{ours, p99MS}, delays, 1, 0.5},
+		{"e", figure{ours, p99MS}, nil, 100, 0},
+		{"f", ours.rate(), rates, 0, 0},
+		{"g", ours.rate(), []figure{slow.rate(), broken.rate()}, 0, 0},
+	}}}}, nil, taken)
+
+	var out strings.Builder
+	r.writeMarkdown(&out)
+	require.Contains(t, out.String(), `
+| a | 300/s | 150/s (fast) | 2.00× | ≥ 1× | ≥ 2× | aim met |
+| b | 300/s | 150/s (fast) | 2.00× | ≥ 2× | ≥ 3× | must met |
+| c | 300/s | 150/s (fast) | 2.00× | ≥ 3× | ≥ 6× | MISSED |
+| d | 3.00 ms | 2.00 ms (fast) | 1.50× | ≤ 1× | ≤ 0.5× | MISSED |
+| e | 3.00 ms |  |  | ≤ 100 ms |  | must met |
+| f | 300/s | 150/s (fast) | 2.00× |  |  |  |
+| g |  |  |  |  |  | FAILED |
+`)
+	require.EqualError(t, r.shortfall(), "MISSED: c\nMISSED: d\nFAILED: g")
+}
+
+func TestOptions(t *testing.T) {
+	opts, err := parseOptions([]string{"--only", "Notify, idle"}, io.Discard)
+	require.NoError(t, err)
+	require.Equal(t, []*trial{notifyCalls, bareInserts, idleCost}, trialsOf(opts.measures))
+
+	for args, message := range map[string]string{"--only speed": "throughput, latency", "--runs 0": "from 1", "--scale NaN": "0.001 to 10"} {
+		_, err := parseOptions(strings.Fields(args), io.Discard)
+		require.ErrorContains(t, err, message)
+	}
+}
