@@ -52,7 +52,7 @@ type Server struct {
 	ExtensionDir string // private to this server; holds this build's extension files
 
 	dir        string
-	bin        string              // the installation's own programs
+	installed  installation        // has the client programs
 	postgres   string              // the relocated server
 	credential *syscall.Credential // nil unless we are root, which PostgreSQL refuses to run as
 	starts     atomic.Int64
@@ -65,7 +65,14 @@ type Server struct {
 // StartServer starts a private server, which is removed when t ends.
 func StartServer(t T, settings Settings) *Server {
 	t.Helper()
-	s := prepareServer(t, rand.Text())
+	installed, err := findInstallation()
+	check(t, "find PostgreSQL", err)
+	return installed.start(t, settings)
+}
+
+func (from installation) start(t T, settings Settings) *Server {
+	t.Helper()
+	s := prepareServer(t, from, rand.Text())
 	passwordFile := filepath.Join(s.dir, "password")
 	check(t, "write the password", os.WriteFile(passwordFile, []byte(s.Password), 0o600))
 	s.handOver(t, passwordFile)
@@ -80,7 +87,7 @@ func StartServer(t T, settings Settings) *Server {
 // Standby starts a streaming replica of s from a base backup. Reach its databases with [DB.On].
 func (s *Server) Standby(t T, settings Settings) *Server {
 	t.Helper()
-	standby := prepareServer(t, s.Password)
+	standby := prepareServer(t, s.installed, s.Password)
 	standby.control(t, "pg_basebackup", "--pgdata", standby.DataDir, "--write-recovery-conf", "--checkpoint", "fast", "--no-sync",
 		"--dbname", fmt.Sprintf("host=%s port=%d user=%s password=%s", Host, s.Port, Superuser, s.Password))
 	// Names made after a promotion must not meet those that came with the backup.
@@ -98,10 +105,8 @@ if read -r pid < "$1/data/postmaster.pid" && kill -QUIT "${pid#-}"; then
 fi
 rm -rf "$1" || { sleep 2; rm -rf "$1"; }`
 
-func prepareServer(t T, password string) *Server {
+func prepareServer(t T, installed installation, password string) *Server {
 	t.Helper()
-	installed, err := findInstallation()
-	check(t, "find PostgreSQL", err)
 	dir, err := os.MkdirTemp("", "pgtest-")
 	check(t, "create the server's folder", err)
 
@@ -122,7 +127,7 @@ func prepareServer(t T, password string) *Server {
 		DataDir:      filepath.Join(dir, "data"),
 		ExtensionDir: filepath.Join(private.share, "extension"),
 		dir:          dir,
-		bin:          installed.bin,
+		installed:    installed,
 		postgres:     filepath.Join(private.bin, "postgres"),
 		credential:   unprivileged(t),
 		templates:    map[Install]string{},
@@ -174,7 +179,7 @@ func (s *Server) launch(t T, settings Settings) {
 func (s *Server) Addr() string { return net.JoinHostPort(Host, strconv.Itoa(s.Port)) }
 
 // Program returns the path of one of PostgreSQL's programs, such as psql.
-func (s *Server) Program(name string) string { return filepath.Join(s.bin, name) }
+func (s *Server) Program(name string) string { return filepath.Join(s.installed.bin, name) }
 
 // Configure adds settings, which apply from the next start or reload.
 func (s *Server) Configure(t T, settings Settings) {

@@ -126,19 +126,16 @@ BEGIN
     PERFORM pgrelay._wake();
 END $$;
 
+-- Also lists a node that has sent no heartbeat but owns pending events.
 CREATE OR REPLACE FUNCTION pgrelay.list_nodes()
 RETURNS TABLE (node_id integer, is_local boolean, is_leader boolean, state text, mode text, last_heartbeat timestamptz,
                pending bigint, pending_restricted bigint)
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT i.id, i.id = pgrelay._node(), i.id IS NOT DISTINCT FROM pgrelay._leader(),
-           CASE WHEN pgrelay._heir(i.id) IS NOT NULL THEN 'retired'
-                WHEN NOT pgrelay._is_working(i.id) THEN 'silent'
-                WHEN i.id = pgrelay._node() AND n.mode <> 'single' AND NOT pgrelay._may_dispatch() THEN 'catching up'
-                ELSE 'live' END,
-           n.mode, n.sent_at, coalesce(q.pending, 0), coalesce(q.restricted, 0)
-    FROM pgrelay.nodes n
+    SELECT node_id, node_id = pgrelay._node(), node_id IS NOT DISTINCT FROM pgrelay._leader(),
+           coalesce(n.state, CASE WHEN pgrelay._heir(node_id) IS NULL THEN 'silent' ELSE 'retired' END),
+           n.mode, n.last_heartbeat, coalesce(q.pending, 0), coalesce(q.restricted, 0)
+    FROM pgrelay.report_nodes() n
     FULL JOIN (SELECT owner_node::integer AS node_id, count(*) AS pending, count(run_in_node) AS restricted
-               FROM pgrelay.queue WHERE dispatched_at IS NULL AND channel_key IS NOT NULL AND owner_node <> 0 GROUP BY 1) q USING (node_id),
-         coalesce(n.node_id, q.node_id) i(id)
+               FROM pgrelay.queue WHERE dispatched_at IS NULL AND channel_key IS NOT NULL AND owner_node <> 0 GROUP BY 1) q USING (node_id)
     ORDER BY 1
 $$;

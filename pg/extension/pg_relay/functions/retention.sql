@@ -49,13 +49,17 @@ BEGIN
         DELETE FROM pgrelay.queue WHERE id = ANY (ARRAY(
             SELECT id FROM pgrelay.queue WHERE id = ANY (ARRAY(SELECT queue_id FROM proof)) FOR UPDATE SKIP LOCKED))
         RETURNING id),
-    peer AS MATERIALIZED (SELECT node_id, sent_at FROM pgrelay._peers())
+    -- Up to when each node's inserts are known to have arrived; a minute allows for the clocks.
+    heard AS MATERIALIZED (
+        SELECT node_id, sent_at - interval '1 minute' AS until FROM pgrelay.nodes
+        UNION ALL
+        SELECT node_id, 'infinity' FROM pgrelay.takeovers WHERE pgrelay._heir(node_id) IS NOT NULL)
     SELECT array_agg(p.id), (SELECT count(*) FROM gone) INTO spare, removed
     FROM proof p
     WHERE p.queue_id IN (SELECT id FROM gone)
        OR (NOT EXISTS (SELECT FROM pgrelay.queue q WHERE q.id = p.queue_id OFFSET 0)
-           AND NOT EXISTS (SELECT FROM peer WHERE node_id = p.origin AND node_id <> p.id >> 53
-                                              AND sent_at < p.actioned_at + interval '1 minute'));
+           AND (p.origin IN (0, pgrelay._node(), p.id >> 53)
+                OR EXISTS (SELECT FROM heard h WHERE h.node_id = p.origin AND h.until > p.actioned_at)));
 END $$;
 
 -- Looks at up to p_limit log rows from p_after on. last_at is NULL once the old rows are exhausted.
@@ -114,8 +118,9 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(19680306, 4) THEN
         RETURN;
     END IF;
-    queue_after := (pgrelay._purge_queue(v_queue_before, queue_after, 2000)).last_id;
+    -- The log first: in a cluster its rows go sooner while their queue rows are there.
     log_after := (pgrelay._purge_log(v_log_before, log_after, 2000)).last_at;
+    queue_after := (pgrelay._purge_queue(v_queue_before, queue_after, 2000)).last_id;
     more := v_log_before IS NOT NULL AND pgrelay._is_coordinator(p_mode) AND pgrelay._purge_companions(v_log_before, 2000);
     more := more OR queue_after IS NOT NULL OR log_after IS NOT NULL;
 END $$;

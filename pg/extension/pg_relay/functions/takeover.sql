@@ -105,7 +105,7 @@ END $$;
 
 -- Looks at the next stretch of pending events: heals those that replication left wrong, adopts those of p_sources,
 -- and closes those pinned to p_retired. It goes in line order, so an ordered group is adopted from its head.
-CREATE OR REPLACE FUNCTION pgrelay._sweep(INOUT s pgrelay.node_state, p_sources integer[], p_retired integer[])
+CREATE OR REPLACE FUNCTION pgrelay._sweep(s pgrelay.node_state, p_sources integer[], p_retired integer[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     v_size  integer := CASE WHEN cardinality(p_sources) > 0 THEN 5000 ELSE 1000 END;
@@ -126,6 +126,8 @@ BEGIN
     IF v_seen < v_size THEN
         SELECT NULL, NULL, NULL INTO s.sweep_key, s.sweep_place, s.sweep_first_id;
     END IF;
+    UPDATE pgrelay.node_state SET sweep_key = s.sweep_key, sweep_place = s.sweep_place, sweep_first_id = s.sweep_first_id
+    WHERE node_id = s.node_id AND num_nonnulls(sweep_key, s.sweep_key) > 0;
 
     IF v_wrong IS NOT NULL THEN
         PERFORM pgrelay._heal(v_wrong);

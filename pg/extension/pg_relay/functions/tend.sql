@@ -2,18 +2,12 @@
 
 CREATE OR REPLACE FUNCTION pgrelay._mode_clash(p_mode text) RETURNS SETOF text
 LANGUAGE sql AS $$
-    SELECT format('this Processor has --mode %s but live peers do not keep out of its way (%s), so events may run twice: '
+    SELECT format('--mode %s clashes with live peers (%s), so events may run twice: '
                   'give every Processor the same --mode, multi-node or leader',
                   p_mode, string_agg(format('node %s: %s', node_id, coalesce(mode, 'no Processor yet')), ', ' ORDER BY node_id))
     FROM pgrelay._peers()
     WHERE pgrelay._node() <> 0 AND pgrelay._is_live(heard_at) AND (p_mode = 'single' OR mode <> p_mode)
     HAVING count(*) > 0
-$$;
-
-CREATE OR REPLACE FUNCTION pgrelay._retired_message() RETURNS text
-LANGUAGE sql AS $$
-    SELECT format('node %s is retired and dispatches nothing: stop this Processor, or bring the node back with SELECT pgrelay.set_node(%1$s)',
-                  pgrelay._node())
 $$;
 
 -- Whether the mode suits this database, in the form of preflight()'s rows.
@@ -51,7 +45,7 @@ LANGUAGE sql AS $$
 $$;
 
 -- The duties of a node that has caught up.
-CREATE OR REPLACE FUNCTION pgrelay._tend_peers(INOUT s pgrelay.node_state, p_mode text, p_adopt_after interval)
+CREATE OR REPLACE FUNCTION pgrelay._tend_peers(s pgrelay.node_state, p_mode text, p_adopt_after interval) RETURNS SETOF text
 LANGUAGE plpgsql AS $$
 DECLARE
     v_silent  integer[] := pgrelay._adoptable(s, p_adopt_after);
@@ -60,22 +54,21 @@ DECLARE
 BEGIN
     FOR v_id IN SELECT node_id FROM pgrelay._unattended() WHERE node_id = ANY (v_sources) LOOP
         PERFORM pgrelay._record_takeover(v_id, s.node_id, false);
-        s.warnings := s.warnings || format('node %s has been silent for pg_relay.adopt_after: node %s adopts its events', v_id, s.node_id);
+        RETURN NEXT format('node %s has been silent for pg_relay.adopt_after: node %s adopts its events', v_id, s.node_id);
         SELECT NULL, NULL, NULL INTO s.sweep_key, s.sweep_place, s.sweep_first_id;
     END LOOP;
-    s.warnings := s.warnings || ARRAY(SELECT pgrelay._tend_lead(s, p_mode, v_silent));
-    s := pgrelay._sweep(s, v_sources, ARRAY(SELECT DISTINCT node_id FROM pgrelay.takeovers WHERE pgrelay._heir(node_id) = s.node_id));
+    RETURN QUERY SELECT pgrelay._tend_lead(s, p_mode, v_silent);
+    PERFORM pgrelay._sweep(s, v_sources, ARRAY(SELECT DISTINCT node_id FROM pgrelay.takeovers WHERE pgrelay._heir(node_id) = s.node_id));
 
-    s.warnings := s.warnings || ARRAY(
-        SELECT format('node %s is silent and its work waits: if it is down, run SELECT pgrelay.%s', node_id,
-                      format(CASE p_mode WHEN 'leader' THEN 'set_leader(%2$s)' ELSE 'reassign_node(%s, %s)' END, node_id, s.node_id))
-        FROM pgrelay._unattended()
-        WHERE p_adopt_after IS NULL AND mode IS NOT NULL AND NOT pgrelay._is_live(greatest(heard_at, s.returned_at))
-          AND (p_mode = 'multi-node' OR node_id = pgrelay._leader()));
+    RETURN QUERY
+    SELECT format('node %s is silent and its work waits: if it is down, run SELECT pgrelay.%s', node_id,
+                  format(CASE p_mode WHEN 'leader' THEN 'set_leader(%2$s)' ELSE 'reassign_node(%s, %s)' END, node_id, s.node_id))
+    FROM pgrelay._unattended()
+    WHERE p_adopt_after IS NULL AND mode IS NOT NULL AND NOT pgrelay._is_live(greatest(heard_at, s.returned_at))
+      AND (p_mode = 'multi-node' OR node_id = pgrelay._leader());
 END $$;
 
--- A node's duties to the cluster; each Processor calls it once a second. Returns what an operator should know,
--- each line when it first holds and then once a minute.
+-- A node's duties to the cluster; each Processor calls it once a second. Returns what an operator should know.
 CREATE OR REPLACE FUNCTION pgrelay._relay_tend(p_mode text) RETURNS SETOF text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '50ms' SET jit = off AS $$
 DECLARE
@@ -83,7 +76,6 @@ DECLARE
     v_adopt_after interval;
     v_beat        bigint;
     v_awaited     integer[];
-    v_told        text[];
     s             pgrelay.node_state;
 BEGIN
     IF pgrelay._node() = 0 THEN
@@ -94,8 +86,6 @@ BEGIN
         RETURN;
     END IF;
     v_mode := pgrelay._mode(p_mode);
-    v_told := CASE WHEN s.warned_at > clock_timestamp() - interval '1 minute' THEN s.warnings ELSE '{}' END;
-    s.warnings := ARRAY(SELECT pgrelay._mode_clash(v_mode));
     -- Anything shorter would mistake the gap between two heartbeats for silence.
     SELECT greatest(option, '3 seconds') INTO v_adopt_after
     FROM pgrelay._duration_option('pg_relay.adopt_after', 'off') option WHERE option IS NOT NULL;
@@ -111,32 +101,30 @@ BEGIN
         s.catching_up := v_awaited <> '{}';
         PERFORM pgrelay._wake() WHERE NOT s.catching_up;
     END IF;
-
-    IF s.twin_heard_at > clock_timestamp() - interval '10 seconds' THEN
-        s.warnings := s.warnings || format(
-            'another database also has node id %s, so events run twice and ids collide: give one of them a new id with pgrelay.set_node()', s.node_id);
-    END IF;
-    IF v_mode = 'single' THEN
-        s := pgrelay._sweep(s, '{}', '{}');
-    ELSIF pgrelay._heir(s.node_id) IS NOT NULL THEN
-        s.warnings := s.warnings || pgrelay._retired_message();
-    ELSIF NOT s.catching_up THEN
-        s := pgrelay._tend_peers(s, v_mode, v_adopt_after);
-    ELSIF s.returned_at < clock_timestamp() - interval '5 seconds' THEN
-        s.warnings := s.warnings || ARRAY(
-            SELECT format('node %s is catching up and dispatches nothing until it hears from %s: '
-                          'check replication or, if that node is down, run SELECT pgrelay.reassign_node(%s, %1$s)',
-                          s.node_id, CASE id WHEN 0 THEN 'every node it subscribes to' ELSE 'node ' || id END, coalesce(nullif(id, 0)::text, 'N'))
-            FROM unnest(v_awaited) id);
-    END IF;
-
     UPDATE pgrelay.node_state
     SET server_start = pg_postmaster_start_time(), lease_until = now() + least(v_adopt_after, '10 seconds'),
-        returned_beat = s.returned_beat, returned_at = s.returned_at, catching_up = s.catching_up,
-        sweep_key = s.sweep_key, sweep_place = s.sweep_place, sweep_first_id = s.sweep_first_id,
-        warnings = s.warnings, warned_at = CASE WHEN v_told = '{}' THEN clock_timestamp() ELSE warned_at END
+        returned_beat = s.returned_beat, returned_at = s.returned_at, catching_up = s.catching_up
     WHERE node_id = s.node_id;
-    RETURN QUERY SELECT line FROM unnest(s.warnings) line WHERE line <> ALL (v_told);
+
+    RETURN QUERY SELECT pgrelay._mode_clash(v_mode);
+    IF pgrelay._is_live(s.twin_heard_at) THEN
+        RETURN NEXT format('another database also has node id %s, so events run twice and ids collide: '
+                           'give one of them a new id with pgrelay.set_node()', s.node_id);
+    END IF;
+    IF v_mode = 'single' THEN
+        PERFORM pgrelay._sweep(s, '{}', '{}');
+    ELSIF pgrelay._heir(s.node_id) IS NOT NULL THEN
+        RETURN NEXT format('node %s is retired and dispatches nothing: stop this Processor, '
+                           'or bring the node back with SELECT pgrelay.set_node(%1$s)', s.node_id);
+    ELSIF NOT s.catching_up THEN
+        RETURN QUERY SELECT pgrelay._tend_peers(s, v_mode, v_adopt_after);
+    ELSIF s.returned_at < clock_timestamp() - interval '5 seconds' THEN
+        RETURN QUERY
+        SELECT format('node %s is catching up and dispatches nothing until it hears from %s: '
+                      'check replication or, if that node is down, run SELECT pgrelay.reassign_node(%s, %1$s)',
+                      s.node_id, CASE id WHEN 0 THEN 'every node it subscribes to' ELSE 'node ' || id END, coalesce(nullif(id, 0)::text, 'N'))
+        FROM unnest(v_awaited) id;
+    END IF;
 EXCEPTION WHEN lock_not_available THEN
     RETURN;
 END $$;

@@ -31,9 +31,7 @@ CREATE TABLE pgrelay.node_state (
     twin_heard_at  timestamptz,
     sweep_key      bigint,
     sweep_place    timestamptz,
-    sweep_first_id bigint,
-    warnings       text[] NOT NULL DEFAULT '{}',
-    warned_at      timestamptz
+    sweep_first_id bigint
 );
 
 -- Terms of leadership, and requests that the leader hand over.
