@@ -58,8 +58,8 @@ func TestDeferredEventsAndLateCommitsAreFound(t *testing.T) {
 			start(t, db)
 			late := db.Connect(t, pgtest.Superuser)
 			late.Exec(t, "BEGIN; SELECT pgrelay.notify('effect', 'late')")
-			db.Exec(t, `SELECT pgrelay.notify('effect', 'tomorrow', now() + '1 day'), pgrelay.notify('effect', 'deferred', now() + '1 s'),
-				pgrelay.notify('effect', 'prompt')`)
+			db.Exec(t, `SELECT pgrelay.notify('effect', 'tomorrow', now() + '1 day'), pgrelay.notify('effect', 'prompt'),
+				pgrelay.notify('effect', 'deferred', clock_timestamp() + '1 s')`)
 			db.Await(t, "SELECT count(*) = 2 FROM effects")
 			late.Exec(t, "COMMIT")
 			db.Await(t, "SELECT count(*) = 3 FROM effects")
