@@ -1,9 +1,7 @@
 package actors
 
 import (
-	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +17,8 @@ type leftovers struct {
 	started  bool         // there has been a session
 	backends []pg.Backend // closed by us, but over a dead link the server may not know
 	deaths   []messages.ConnectionLost
+	// The last session's connections, if it ended with a worker's while its control connection lived.
+	noOutage []*pg.Conn
 }
 
 type open struct{}
@@ -99,7 +99,7 @@ func (p *pool) open() (err error) {
 			return err
 		}
 	}
-	p.blameCrashes()
+	p.blameLeftovers()
 	p.left.started = true
 	p.send(supervisorName, session)
 	for number := range p.conns {
@@ -160,7 +160,7 @@ func (p *pool) lend(number int) {
 	if number == 0 {
 		p.send(probeName, messages.Lent{Conn: p.conns[0], Fleet: p.fleet})
 	} else {
-		p.send(workerName(number), messages.Lent{Conn: p.conns[number]})
+		p.send(workerName(number), messages.Lent{Conn: p.conns[number], At: p.lent[number]})
 	}
 }
 
@@ -198,59 +198,6 @@ func (p *pool) reload() error {
 	p.send(supervisorName, session)
 	p.lend(0)
 	return nil
-}
-
-func (p *pool) onLost(m messages.ConnectionLost) {
-	if m.Death != nil {
-		p.left.deaths = append(p.left.deaths, m)
-	}
-	if !slices.Contains(p.conns, m.Conn) || p.connecting.Err() != nil {
-		return
-	}
-	if m.Death != nil && p.blameIfAlone(m) {
-		p.left.deaths = p.left.deaths[:len(p.left.deaths)-1]
-	}
-	panic(reconnect{m.Err})
-}
-
-// blameIfAlone counts a backend's death against its events, unless the control connection has died with
-// it: then this is an outage, and nobody's fault.
-func (p *pool) blameIfAlone(m messages.ConnectionLost) bool {
-	ctx, cancel := context.WithTimeout(p.connecting, 3*time.Second)
-	defer cancel()
-	m.Conn.Close()
-	conn, err := p.dialer.Control(ctx)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	if alive, err := conn.Outlives(ctx, p.conns[0].Backend()); !alive || err != nil {
-		return false
-	}
-	// Its locks would hide the culprit.
-	if err := conn.Terminate(ctx, []pg.Backend{m.Conn.Backend()}); pg.IsLost(err) {
-		return false
-	}
-	p.blame(ctx, conn, *m.Death)
-	return true
-}
-
-// blameCrashes counts the deaths that took the whole server with them, now that it is back.
-func (p *pool) blameCrashes() {
-	for _, m := range p.left.deaths {
-		if m.Conn.Crashed() {
-			p.blame(p.connecting, p.conns[0], *m.Death)
-		}
-	}
-	p.left.deaths = nil
-}
-
-func (p *pool) blame(ctx context.Context, conn *pg.Conn, death pg.Death) {
-	results, err := conn.Blame(ctx, death)
-	if err != nil {
-		p.Log.Warn().Str("error", pg.Describe(err)).Msg("blame_failed")
-	}
-	p.report(death.Channel, results)
 }
 
 func (p *pool) release() {

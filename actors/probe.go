@@ -158,7 +158,8 @@ func (p *probe) adopt(fleet pg.Fleet) bool {
 		p.Log.Info().Msg("pg_relay resumed")
 	}
 	p.fleet.Paused = fleet.Paused
-	if fleet.ReloadToken != p.fleet.ReloadToken {
+	// During a drain the pool opens nothing, and cancels still need this connection.
+	if fleet.ReloadToken != p.fleet.ReloadToken && p.connecting.Err() == nil {
 		p.send(poolName, messages.Reload{Conn: p.conn})
 		p.giveUp()
 	}
@@ -171,7 +172,7 @@ func (p *probe) read(m messages.Read) {
 	}
 	reading, err := p.conn.Read(p.conn.Context(), p.Identity.Mode, m.Request)
 	if !p.failed(err) && p.adopt(reading.Fleet) {
-		p.send(dispatcherName, messages.Reading{Conn: p.conn, Reading: reading})
+		p.send(dispatcherName, messages.Reading{Conn: p.conn, Asked: m.Asked, Reading: reading})
 	}
 }
 
@@ -184,7 +185,8 @@ func (p *probe) inspect(m messages.Inspect) {
 		return
 	}
 	for _, conn := range slices.Concat(m.Idle, m.Awaited) {
-		if slices.Contains(missing, conn.Backend().PID) {
+		// One that we closed ourselves is being replaced.
+		if slices.Contains(missing, conn.Backend().PID) && conn.Context().Err() == nil {
 			p.send(poolName, messages.ConnectionLost{Conn: conn, Err: errors.New("a worker's connection has ended or gone silent")})
 		}
 	}

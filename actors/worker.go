@@ -15,6 +15,7 @@ type worker struct {
 	*tree
 	number   int
 	conn     *pg.Conn
+	asked    time.Time // for a connection
 	warnings warnings
 }
 
@@ -22,12 +23,17 @@ func newWorker(t *tree, number int) *worker { return &worker{tree: t, number: nu
 
 func (w *worker) receive(message any) {
 	switch m := message.(type) {
-	case *actor.Started, messages.Retire:
-		w.conn = nil
-		w.send(poolName, messages.Borrow{Worker: w.number, Asked: time.Now()})
+	case *actor.Started:
+		w.borrow()
+	case messages.Retire:
+		if w.conn != nil {
+			w.borrow()
+		}
 	case messages.Lent:
-		w.conn = m.Conn
-		w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: w.conn})
+		// The pool is about to close one that it lent before we asked.
+		if m.At.After(w.asked) {
+			w.adopt(m.Conn)
+		}
 	case messages.RollCall:
 		if w.conn != nil {
 			w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: w.conn})
@@ -43,15 +49,31 @@ func (w *worker) receive(message any) {
 	}
 }
 
+func (w *worker) adopt(conn *pg.Conn) {
+	w.conn = conn
+	w.send(dispatcherName, messages.Ready{Worker: w.number, Conn: conn})
+}
+
+func (w *worker) borrow() {
+	w.adopt(nil)
+	w.asked = time.Now()
+	w.send(poolName, messages.Borrow{Worker: w.number, Asked: w.asked})
+}
+
 func (w *worker) run(job messages.Job) {
 	report, err := w.runner.Run(job.Ctx, job)
 	w.report(job.Channel.Name, report.Results)
+	interrupted := job.Ctx.Err() != nil
 	var death *pg.Death
 	// A delivery runs no action, and an interrupted job lost its connection by our doing.
-	if len(report.Results) == 0 && job.Ctx.Err() == nil && !w.runner.Delivers(job.Channel.ActionType) && pg.EndedBackend(err) {
+	if len(report.Results) == 0 && !interrupted && !w.runner.Delivers(job.Channel.ActionType) && pg.EndedBackend(err) {
 		death = &pg.Death{Channel: job.Channel.Name, IDs: job.IDs, Batch: job.Batch, Cause: err}
 	}
 	w.done(report, err, death)
+	// The cancel request may still be on its way, and would fail the next event on this backend.
+	if interrupted && w.conn != nil {
+		w.borrow()
+	}
 }
 
 func (w *worker) purge(m messages.Purge) {
@@ -76,6 +98,6 @@ func (w *worker) done(report messages.Report, err error, death *pg.Death) {
 func (w *worker) release() {
 	if w.conn != nil {
 		w.conn.Close()
-		w.conn = nil
+		w.adopt(nil)
 	}
 }

@@ -45,6 +45,7 @@ type Borrow struct {
 // Lent goes from the pool to a worker or the probe. The pool alone opens connections.
 type Lent struct {
 	Conn  *pg.Conn
+	At    time.Time
 	Fleet pg.Fleet // for the probe: the state when the session began
 }
 
@@ -77,12 +78,14 @@ type Wake struct{ Hint pg.Hint }
 // Read goes from the dispatcher to the probe, which answers with a Reading.
 type Read struct {
 	Conn    *pg.Conn
+	Asked   time.Time // tells its Reading from one that an earlier dispatcher asked for
 	Request pg.ReadRequest
 }
 
 // Reading answers a Read.
 type Reading struct {
-	Conn *pg.Conn
+	Conn  *pg.Conn
+	Asked time.Time
 	pg.Reading
 }
 
@@ -98,7 +101,8 @@ type Query struct {
 	Done chan<- error // buffered
 }
 
-// Ready goes from a worker to the dispatcher when it has a connection and nothing to do.
+// Ready goes from a worker to the dispatcher when it has a connection and nothing to do,
+// or with no Conn when it has given its connection up.
 type Ready struct {
 	Worker int
 	Conn   *pg.Conn

@@ -35,15 +35,18 @@ type Conn struct {
 	end     context.CancelFunc
 	backend Backend
 	server  time.Time // when the server started, which tells servers apart
+	control bool      // it runs no actions, and its session holds the slot
+	pooled  bool      // a pooler stands in between, and gives the backend to others when we have gone
 
 	actionPath  string        // a worker's search_path for actions
 	roleTimeout time.Duration // a worker's own statement_timeout
 	readTimeout time.Duration // the control connection's present statement_timeout
 	asleep      bool          // the control connection holds the sleeper's lock
 
-	crash    *atomic.Bool // shared by a session: the server said that one of its processes crashed
-	warned   atomic.Bool  // the server announced this connection's end
-	vanished atomic.Bool  // the connection ended without a word, and not by our doing
+	broken   chan struct{} // closed when a call has met the connection's end
+	crash    *atomic.Bool  // shared by a session: the server said that one of its processes crashed
+	warned   atomic.Bool   // the server announced this connection's end
+	vanished atomic.Bool   // the connection ended without a word, and not by our doing
 }
 
 // Backend returns the server process at the other end.
@@ -55,6 +58,9 @@ func (c *Conn) Context() context.Context { return c.life }
 // Crashed reports whether this connection's backend brought the server down: it vanished, while
 // the other connections were told that some process had crashed.
 func (c *Conn) Crashed() bool { return c.vanished.Load() && c.crash.Load() }
+
+// Broken is closed once a call has met the connection's end, and so has heard the server's last words.
+func (c *Conn) Broken() <-chan struct{} { return c.broken }
 
 // Close ends the connection, breaking off a call that is under way. It may be called more than once.
 func (c *Conn) Close() {
@@ -94,6 +100,11 @@ func (c *Conn) use(ctx context.Context, f func(context.Context, *pgx.Conn) error
 	case c.conn.IsClosed():
 		if SQLState(err) == "" && !c.warned.Load() && c.life.Err() == nil && ctx.Err() == nil {
 			c.vanished.Store(true)
+		}
+		select {
+		case <-c.broken:
+		default:
+			close(c.broken)
 		}
 		return &LostError{err}
 	}
@@ -160,15 +171,18 @@ func queryCommitted[T any](ctx context.Context, c *Conn, scan pgx.RowToFunc[T], 
 	return one, c.tidy(ctx, err)
 }
 
-// tidy brings a worker's session back to a clean state after a call failed with err.
+// tidy brings the session back to a clean state after a call failed with err.
 func (c *Conn) tidy(ctx context.Context, err error) error {
 	if err == nil || IsLost(err) {
 		return err
 	}
 	failed := c.call(context.WithoutCancel(ctx), func(ctx context.Context, conn *pgx.Conn) error {
-		reset := "RESET ROLE; RESET ALL; DEALLOCATE ALL; SELECT pg_catalog.pg_advisory_unlock_all()"
+		var reset string
 		if conn.PgConn().TxStatus() != 'I' {
-			reset = "ROLLBACK; " + reset
+			reset = "ROLLBACK; "
+		}
+		if !c.control {
+			reset += "RESET ROLE; RESET ALL; DEALLOCATE ALL; SELECT pg_catalog.pg_advisory_unlock_all()"
 		}
 		_, err := conn.Exec(ctx, reset)
 		return err

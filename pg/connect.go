@@ -18,6 +18,9 @@ import (
 const (
 	connectTimeout = 5 * time.Second
 	instanceSlots  = 64
+
+	transactionPooling = "the connection goes through transaction pooling, which loses the Processor's " +
+		"session locks and LISTEN: connect directly to PostgreSQL, or use session pooling (pool_mode = session)"
 )
 
 // sessionSettings make the server let go of a Processor that has gone, and of no other. They travel in
@@ -45,7 +48,11 @@ type Dialer struct {
 
 // Control opens the connection that holds the instance slot and watches the queue.
 func (d *Dialer) Control(ctx context.Context) (*Conn, error) {
-	return d.open(ctx, "pg_relay control", func(*pgx.ConnConfig) {})
+	c, err := d.open(ctx, "pg_relay control", func(*pgx.ConnConfig) {})
+	if err == nil {
+		c.control = true
+	}
+	return c, err
 }
 
 // Worker opens a connection that runs events.
@@ -66,7 +73,7 @@ func (d *Dialer) open(ctx context.Context, name string, adjust func(*pgx.ConnCon
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{crash: &d.crash}
+	c := &Conn{crash: &d.crash, broken: make(chan struct{})}
 	config.OnNotice = c.onNotice
 	adjust(config)
 
@@ -142,12 +149,12 @@ func (d *Dialer) identify(ctx context.Context, c *Conn) error {
 		}
 	}
 	c.backend, c.server = Backend{seen[0].PID, seen[0].Started}, seen[0].Server
+	c.pooled = int64(c.conn.PgConn().PID()) != int64(c.backend.PID)
 
 	// A transaction pooler either hands one backend to several clients, or several to one.
 	twin := d.pids[c.backend.PID]
 	if seen[1].PID != c.backend.PID || twin != nil && twin.life.Err() == nil && twin.backend.Started.Equal(c.backend.Started) {
-		return &SetupError{Problem: "the connection goes through transaction pooling, which loses the Processor's " +
-			"session locks and LISTEN: connect directly to PostgreSQL, or use session pooling (pool_mode = session)"}
+		return &SetupError{Problem: transactionPooling}
 	}
 	if d.pids == nil {
 		d.pids, d.server = map[int32]*Conn{}, c.server

@@ -29,15 +29,20 @@ func (c *Conn) AwaitHint(ctx context.Context) (hint Hint, err error) {
 	return hint, err
 }
 
-// Pulse reads the fleet's state. A server that has turned read-only counts as lost.
+// Pulse reads the fleet's state. A server that has turned read-only counts as lost, and so does a change of
+// backend: a busy transaction pooler can pass the check at connection.
 func (c *Conn) Pulse(ctx context.Context) (Fleet, error) {
 	type row struct {
 		Fleet
 		ReadOnly bool
+		PID      int32
 	}
 	r, err := queryOne(ctx, c, pgx.RowToStructByPos[row],
-		"SELECT reload_token, paused, current_setting('transaction_read_only')::boolean FROM pgrelay._relay_state(false, false, false)")
-	if r.ReadOnly {
+		`SELECT reload_token, paused, current_setting('transaction_read_only')::boolean, pg_backend_pid()
+		FROM pgrelay._relay_state(false, false, false)`)
+	if err == nil && r.PID != c.backend.PID {
+		err = &LostError{errors.New(transactionPooling)}
+	} else if r.ReadOnly {
 		err = &LostError{errors.New("the server has turned read-only")}
 	}
 	return r.Fleet, err

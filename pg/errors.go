@@ -12,6 +12,7 @@ const (
 	QueryCanceled         = "57014"
 	insufficientPrivilege = "42501"
 	readOnlyTransaction   = "25006"
+	lockNotAvailable      = "55P03"
 	crashShutdown         = "57P02"
 	protocolViolation     = "08P01"
 	invalidParameter      = "22023"
@@ -67,8 +68,8 @@ func Describe(err error) string {
 	return "SQLSTATE " + code + " (the server's log has the message)"
 }
 
-// IsConflict reports a deadlock or a serialisation failure.
-func IsConflict(err error) bool { return hasClass(SQLState(err), "40") }
+// IsConflict reports a deadlock, a serialisation failure or a lock that was not to be had.
+func IsConflict(err error) bool { return hasClass(SQLState(err), "40", lockNotAvailable) }
 
 // FailedAfterAction reports whether a call that ran one event failed in recording or committing it,
 // and for a reason that is the event's own rather than the server's state.

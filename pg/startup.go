@@ -123,8 +123,11 @@ func (c *Conn) PrepareWorker(ctx context.Context) error {
 }
 
 // Terminate ends those of our own earlier backends that are still there, and with them their locks.
-// It waits a moment for them to go.
+// It waits a moment for them to go. Behind a pooler it does nothing: they may have new clients by now.
 func (c *Conn) Terminate(ctx context.Context, backends []Backend) error {
+	if c.pooled {
+		return nil
+	}
 	for _, b := range backends {
 		if err := c.exec(ctx, `SELECT pg_catalog.pg_terminate_backend(pid, 1000)
 			FROM pg_catalog.pg_stat_get_activity($1) WHERE backend_start = $2`, b.PID, b.Started); err != nil {
