@@ -53,8 +53,8 @@ func (c *chaos) writePassword(password string) {
 }
 
 func (c *chaos) startProcessors(n int) {
-	for i := range n {
-		h := &chaosHost{name: fmt.Sprint("pg_relay-", i), links: [2]*pgtest.Proxy{pgtest.NewProxy(c.t, c.db.Server), pgtest.NewProxy(c.t, c.db.Server)}}
+	for range n {
+		h := &chaosHost{name: fmt.Sprint("pg_relay-", len(c.hosts)), links: [2]*pgtest.Proxy{pgtest.NewProxy(c.t, c.db.Server), pgtest.NewProxy(c.t, c.db.Server)}}
 		c.hosts = append(c.hosts, h)
 		c.launch(h)
 	}

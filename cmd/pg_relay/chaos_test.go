@@ -41,7 +41,9 @@ func TestChaos(t *testing.T) {
 	began, struck := time.Now(), map[string]int{}
 	for deck, total := chaosDeck(c.random, faults), 0; total < faults; deck = deck[1:] {
 		next := time.Now().Add(chaosBeat)
-		c.feed()
+		if c.work.committed() < (total+1)*c.share {
+			c.feed()
+		}
 		time.Sleep(time.Duration(c.random.Int64N(int64(chaosBeat / 3))))
 		if fault := deck[0]; fault.strike(c) {
 			struck[fault.name]++
@@ -99,7 +101,7 @@ func TestFaultCheckerNoticesAMissingLock(t *testing.T) {
 			remove(t, db, test.function, test.lock, test.replacement)
 			db.Exec(t, "SELECT pgrelay.update($1, 'SELECT act($1); SELECT pg_advisory_xact_lock_shared(1)')", test.mode)
 			db.Exec(t, "SELECT pg_advisory_lock(1)")
-			c.startProcessors(2)
+			c.startProcessors(1)
 
 			// The older event commits while the newer one runs.
 			const waiting = "SELECT count(*) >= $1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
@@ -107,6 +109,7 @@ func TestFaultCheckerNoticesAMissingLock(t *testing.T) {
 			late.Exec(t, fmt.Sprintf("BEGIN; SELECT produce(1, 1, '%s', 1)", test.mode))
 			db.Exec(t, "SELECT produce(2, 2, $1, 1)", test.mode)
 			db.Await(t, waiting, 1)
+			c.startProcessors(1)
 			if test.name == "row" {
 				db.Await(t, waiting, 2)
 			}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"pg_relay/pg/pgtest"
+)
+
+// startPgBouncer puts PgBouncer, with these lines of settings, before db, and returns the variables that lead through it.
+func startPgBouncer(t *testing.T, db *pgtest.DB, settings string) func(role string) []string {
+	t.Helper()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(pgtest.Host)})
+	require.NoError(t, err)
+	port := listener.Addr().(*net.TCPAddr).Port
+	require.NoError(t, listener.Close())
+
+	// PgBouncer will not run as root, and its other user cannot enter t.TempDir().
+	dir, err := os.MkdirTemp("", "pgbouncer-")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	require.NoError(t, os.Chmod(dir, 0o755))
+	if os.Geteuid() == 0 {
+		settings += "\nuser = nobody"
+	}
+	users, config := filepath.Join(dir, "users"), filepath.Join(dir, "pgbouncer.ini")
+	require.NoError(t, os.WriteFile(users, fmt.Appendf(nil, "%q %[3]q\n%[2]q %[3]q\n", pgtest.Relay, pgtest.Owner, db.Server.Password), 0o644))
+	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, `[databases]
+%s = host=%s port=%d
+[pgbouncer]
+listen_addr = %[2]s
+listen_port = %[4]d
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = %s
+%s
+`, db.Name, pgtest.Host, db.Server.Port, port, users, settings), 0o644))
+
+	var log output
+	cmd := exec.Command("pgbouncer", config)
+	cmd.Stderr = &log
+	require.NoError(t, cmd.Start(), `"make test" installs PgBouncer`)
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill() // it may have failed to start
+		_ = cmd.Wait()
+		if t.Failed() {
+			t.Log(log.String())
+		}
+	})
+	require.Eventually(t, func() bool { return strings.Contains(log.String(), "process up") }, patience, 10*time.Millisecond)
+	return func(role string) []string { return append(db.Env(role), fmt.Sprint("PGPORT=", port)) }
+}
+
+func TestFaultProducersWorkThroughTransactionPooling(t *testing.T) {
+	t.Parallel()
+	db := newEffectsDB(t)
+	through := startPgBouncer(t, db, "pool_mode = transaction\ndefault_pool_size = 2")
+	start(t, db, "--workers", "2")
+	script := filepath.Join(t.TempDir(), "produce.sql")
+	require.NoError(t, os.WriteFile(script, []byte(`SELECT pgrelay.notify('effect', 'alone');
+		BEGIN;
+		SELECT pgrelay.notify('effect', 'undone');
+		ROLLBACK;
+		BEGIN;
+		SELECT pgrelay.notify_many('effect', '{many,many}');
+		SELECT pgrelay.notify('effect', gen_random_uuid()::text, p_deduplicate := true);
+		COMMIT;`), 0o600))
+	producers := db.Command(pgtest.Owner, "pgbench", "--no-vacuum", "--client", "5", "--transactions", "10", "--file", script)
+	producers.Env = append(producers.Env, through(pgtest.Owner)...)
+	out, err := producers.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+
+	awaitDrained(t, db)
+	require.Equal(t, []string{"200|0"}, db.Lines(t, "SELECT count(*), count(*) FILTER (WHERE payload = 'undone') FROM effects"))
+	require.Empty(t, db.Lines(t, "SELECT FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND usename = $1 AND datname = $2",
+		pgtest.Owner, db.Name), "producers leave no lock in the pool's sessions")
+}
+
+func TestFaultTheProcessorRefusesTransactionPooling(t *testing.T) {
+	t.Parallel()
+	for name, settings := range map[string]string{"last used": "", "round robin": "server_round_robin = 1\nmin_pool_size = 4"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := newEffectsDB(t)
+			p := launch(t, startPgBouncer(t, db, "pool_mode = transaction\n"+settings)(pgtest.Relay))
+			require.Contains(t, p.awaitLog("startup_failed", 1).Error, "transaction pooling")
+			require.Equal(t, 1, p.wait())
+		})
+	}
+}
+
+func TestFaultTheProcessorWorksThroughSessionPooling(t *testing.T) {
+	t.Parallel()
+	db := newFaultDB(t)
+	p := startWith(t, startPgBouncer(t, db, "pool_mode = session")(pgtest.Relay), "--workers", "2")
+	queueScripts(t, db, "1")
+	awaitDrained(t, db)
+
+	// The pooler hands the old backends to the new connections.
+	for reloads := 1; reloads <= 3; reloads++ {
+		p.signal(syscall.SIGHUP)
+		p.awaitLog("pg_relay reloaded", reloads)
+	}
+	require.Empty(t, p.lines("connection_lost"))
+	queueScripts(t, db, "killer: "+faultCount+faultSuicide, "2")
+	require.Equal(t, []string{"1 ok", "2 ok", "killer error 57P01"}, scriptLog(t, db))
+	require.Equal(t, 3, scriptAttempts(t, db))
+	p.awaitLog("pg_relay reconnected", 3)
+	require.Empty(t, p.lines("database_unreachable"))
+
+	db.Exec(t, "SELECT pg_advisory_lock(1)")
+	queueScripts(t, db, "stuck: "+faultGate)
+	awaitAtGate(t, db, 1)
+	db.Exec(t, "SELECT pgrelay.cancel(id) FROM pgrelay.running()")
+	require.Contains(t, scriptLog(t, db), "stuck cancelled")
+	p.stop()
+}
