@@ -19,7 +19,8 @@ lint-sql:
 	$(WITH_PROGRAMS) .ci/lint-programs go test -tags sqllint -run TestPlpgsqlCheck ./pg/extension
 
 demo:
-	@$(WITH_POSTGRES) go run ./cmd/demo
+	@go build -o bin/ ./cmd/demo
+	@$(WITH_POSTGRES) bin/demo
 
 chaos:
 	$(WITH_PROGRAMS) .ci/programs go test ./cmd/pg_relay -run TestChaos -timeout 3h -v -args -chaos.full

@@ -76,10 +76,7 @@ func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (resu
 		)
 		err := conn.QueryRow(ctx, "CALL pgrelay._relay_run($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL)",
 			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath, budget).Scan(&done, &rest, &words)
-		for n := range slices.Chunk(done, 4) {
-			results = append(results, Result{ID: n[0], Status: OK, LogID: n[1], WaitMS: float64(n[2]) / 1000, RunMS: float64(n[3]) / 1000})
-		}
-		results = append(results, rest...)
+		results = resultsOf(done, rest)
 		if words != nil {
 			interruption = *words
 		}
@@ -91,13 +88,28 @@ func (c *Conn) Run(ctx context.Context, claim Claim, budget time.Duration) (resu
 // RunBatch runs SQL events in one transaction. On an error none of them has happened.
 func (c *Conn) RunBatch(ctx context.Context, claim Claim) (results []Result, err error) {
 	err = c.runActions(ctx, claim.Channel, 0, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, "SELECT pg_catalog.to_json(pgrelay._relay_run_batch($1, $2, $3, $4, $5, $6))",
-			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath).Scan(&results)
+		var (
+			done []int64
+			rest []Result
+		)
+		err := conn.QueryRow(ctx, "SELECT * FROM pgrelay._relay_run_batch($1, $2, $3, $4, $5, $6)",
+			claim.Channel.Key, claim.IDs, claim.Limit, claim.Mode, claim.Floor.literal(), c.actionPath).Scan(&done, &rest)
+		results = resultsOf(done, rest)
+		return err
 	})
 	if err != nil {
 		return nil, err // the row comes before the commit, which may yet fail
 	}
 	return results, nil
+}
+
+// resultsOf joins the successes, which come as four numbers each, and the other results.
+func resultsOf(done []int64, rest []Result) []Result {
+	results := make([]Result, 0, len(done)/4+len(rest))
+	for n := range slices.Chunk(done, 4) {
+		results = append(results, Result{ID: n[0], Status: OK, LogID: n[1], WaitMS: float64(n[2]) / 1000, RunMS: float64(n[3]) / 1000})
+	}
+	return append(results, rest...)
 }
 
 func (c *Conn) runActions(ctx context.Context, channel Channel, slack time.Duration, run func(context.Context, *pgx.Conn) error) error {

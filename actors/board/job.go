@@ -131,10 +131,20 @@ func (b *Board) Finish(now time.Time, a *Assignment, report messages.Report) {
 		return
 	}
 
-	l.putBack(slices.DeleteFunc(a.runs, func(r run) bool {
+	contested := false
+	untried := slices.DeleteFunc(a.runs, func(r run) bool {
 		status := statuses[r.ids[0]]
+		contested = contested || status == pg.Skipped
 		return status == pg.Skipped || status != "" && status.Closed()
-	}))
+	})
+	if contested {
+		// Another Processor is probably working through the same events. By their next turn it will have finished.
+		for _, r := range untried {
+			l.add(r)
+		}
+	} else {
+		l.putBack(untried)
+	}
 	for _, next := range report.Next {
 		// A head that was just refused is in other hands. A sweep will come back to it.
 		if statuses[next.IDs[0]] != pg.Skipped {

@@ -114,7 +114,7 @@ BEGIN
     RETURN c;
 END $$;
 
--- Claims up to p_limit of a channel's events for one transaction, in the order given.
+-- Claims up to p_limit of a channel's events for one transaction; an ordered channel's in the order given.
 -- Ids that it does not return were not tried.
 CREATE OR REPLACE FUNCTION pgrelay._relay_claim_batch(
     p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_delivers text)
@@ -129,6 +129,8 @@ DECLARE
     v_id      bigint;
     v_rows    tid[];
     v_rest    bigint[] := p_ids;
+    v_locked  bigint[];
+    v_odd     bigint[];
     v_count   integer := 0;
     v_bytes   bigint := 0;
     v_first   bigint;
@@ -141,22 +143,30 @@ BEGIN
         IF pgrelay._node() <> 0 THEN
             v_rest := ARRAY(SELECT i FROM unnest(p_ids) i WHERE pgrelay._cluster_admits(i, p_mode));
         END IF;
-        WITH locked AS MATERIALIZED (
+        SELECT array_agg(l.ctid), array_agg(l.id) INTO v_rows, v_locked FROM (
             SELECT q.ctid, q.id FROM pgrelay.queue q
             WHERE q.id = ANY (v_rest) AND pgrelay._is_pending(q.dispatched_at) AND q.run_at <= v_now
               AND q.channel_key = p_channel_key AND coalesce(q.expire_at > v_now, true)
               AND coalesce(octet_length(q.payload), 0) <= 16384
               AND pgrelay._in_scope(v_scope, q.owner_node, q.run_in_node)
-            FOR UPDATE SKIP LOCKED)
-        SELECT array_agg(ctid), min(id), count(*),
-               CASE WHEN count(*) < cardinality(p_ids)
-                    THEN ARRAY(SELECT i FROM unnest(p_ids) i WHERE i NOT IN (SELECT id FROM locked)) ELSE '{}' END
-        INTO v_rows, v_first, v_count, v_rest FROM locked;
+            FOR UPDATE SKIP LOCKED) l;
         RETURN QUERY
-        WITH marked AS (UPDATE pgrelay.queue q SET dispatched_at = v_now WHERE q.ctid = ANY (v_rows) RETURNING q.*)
-        SELECT m.id, NULL::text, NULL::bigint, m.channel, a.action, m.payload, m.event_key, m.first_id, m.retry_count,
-               greatest(m.run_at, m.queued_at), v_now
-        FROM marked m ORDER BY m.place, m.first_id;
+        UPDATE pgrelay.queue q SET dispatched_at = v_now WHERE q.ctid = ANY (v_rows)
+        RETURNING q.id, NULL::text, NULL::bigint, q.channel, a.action, q.payload, q.event_key, q.first_id, q.retry_count,
+                  greatest(q.run_at, q.queued_at), v_now;
+        v_first := v_locked[1];
+        v_count := coalesce(cardinality(v_locked), 0);
+        v_rest := CASE WHEN v_count < cardinality(p_ids) THEN ARRAY(SELECT unnest(p_ids) EXCEPT SELECT unnest(v_locked)) ELSE '{}' END;
+        -- What is left is mostly in another worker's batch, and not worth a look of its own.
+        IF v_rest <> '{}' THEN
+            v_odd := ARRAY(SELECT q.id FROM pgrelay.queue q
+                           WHERE q.id = ANY (v_rest) AND pgrelay._is_pending(q.dispatched_at)
+                             AND (q.merged OR q.expire_at <= v_now OR octet_length(q.payload) > 16384));
+            RETURN QUERY
+            SELECT i, 'skipped', NULL::bigint, NULL, NULL, NULL, NULL, NULL::bigint, NULL::integer, NULL::timestamptz, NULL::timestamptz
+            FROM unnest(v_rest) i WHERE i <> ALL (v_odd);
+            v_rest := v_odd;
+        END IF;
     END IF;
 
     FOREACH v_id IN ARRAY v_rest LOOP

@@ -41,9 +41,19 @@ BEGIN
     RETURN c;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgrelay._relay_is_pending(p_id bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+-- NULL if the event is free. Otherwise another worker has been here: returns the event, and those after it in p_ids
+-- that are done. Two workers that went on down the same list would spend their time skipping each other's events.
+CREATE OR REPLACE FUNCTION pgrelay._relay_taken(p_id bigint, p_ids bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_later bigint[];
 BEGIN
     PERFORM FROM pgrelay.queue WHERE id = p_id AND pgrelay._is_pending(dispatched_at);
-    RETURN FOUND;
+    IF FOUND AND pg_try_advisory_xact_lock(p_id) THEN
+        RETURN NULL;
+    END IF;
+    v_later := p_ids[array_position(p_ids, p_id) + 1:];
+    RETURN p_id || ARRAY(SELECT unnest(v_later)
+                         EXCEPT SELECT id FROM pgrelay.queue WHERE id = ANY (v_later) AND pgrelay._is_pending(dispatched_at));
 END $$;

@@ -3,6 +3,9 @@
 CREATE OR REPLACE FUNCTION pgrelay._ms(p_from timestamptz, p_to timestamptz) RETURNS double precision
 LANGUAGE sql IMMUTABLE AS $$ SELECT date_part('epoch', p_to - p_from) * 1000 $$;
 
+CREATE OR REPLACE FUNCTION pgrelay._us(p_from timestamptz, p_to timestamptz) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$ SELECT (date_part('epoch', p_to - p_from) * 1000000)::bigint $$;
+
 CREATE OR REPLACE FUNCTION pgrelay._is_final_failure(p_status text) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT p_status IN ('error', 'max_retries_exceeded', 'post_process_error', 'unsupported_action_type')
@@ -17,30 +20,30 @@ DECLARE
 BEGIN
     INSERT INTO pgrelay.log (channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key)
     VALUES (c.channel, c.payload, 'ok', pgrelay._ms(c.started_at, clock_timestamp()), c.id, c.first_id, c.retry_count, c.event_key)
-    RETURNING ARRAY[queue_id, id, (date_part('epoch', c.started_at - c.due_at) * 1000000)::bigint,
-                    (date_part('epoch', actioned_at - c.started_at) * 1000000)::bigint]
+    RETURNING ARRAY[queue_id, id, pgrelay._us(c.due_at, c.started_at), pgrelay._us(c.started_at, actioned_at)]
     INTO v_done;
     RETURN v_done;
 END $$;
 
 -- p_ended holds the time at which each action ended; each began when the one before it ended.
 CREATE OR REPLACE FUNCTION pgrelay._relay_succeed_batch(p_claims pgrelay._claim[], p_ended timestamptz[])
-RETURNS pgrelay._result[] LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS bigint[] LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    v_results pgrelay._result[];
+    v_done  bigint[];
+    v_began timestamptz[] := (p_claims[1]).started_at || trim_array(p_ended, 1);
 BEGIN
-    WITH done AS MATERIALIZED (
-        SELECT c.*, pgrelay._ms(coalesce(c.previous, c.started_at), c.ended_at) AS run_ms
-        FROM ROWS FROM (unnest(p_claims), unnest(p_ended), unnest(NULL::timestamptz || p_ended))
+    WITH timed AS MATERIALIZED (
+        SELECT c.id, c.channel, c.payload, c.event_key, c.first_id, c.retry_count, c.ended_at, pgrelay._next_log_id() AS log_id,
+               pgrelay._us(c.due_at, c.began_at) AS wait_us, pgrelay._us(c.began_at, c.ended_at) AS run_us
+        FROM ROWS FROM (unnest(p_claims), unnest(v_began), unnest(p_ended))
              AS c(id, status, log_id, channel, action, payload, event_key, first_id, retry_count, due_at, started_at,
-                  ended_at, previous)
-        WHERE c.id IS NOT NULL),
+                  began_at, ended_at)),
     logged AS (
-        INSERT INTO pgrelay.log (channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key, actioned_at)
-        SELECT channel, payload, 'ok', run_ms, id, first_id, retry_count, event_key, ended_at FROM done)
-    SELECT array_agg(ROW(id, 'ok', NULL, NULL, pgrelay._ms(due_at, started_at), run_ms)::pgrelay._result)
-    INTO v_results FROM done;
-    RETURN v_results;
+        INSERT INTO pgrelay.log (id, channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key, actioned_at)
+        SELECT log_id, channel, payload, 'ok', (run_us + 500) / 1000, id, first_id, retry_count, event_key, ended_at FROM timed)
+    SELECT array_agg(ARRAY[id, log_id, wait_us, run_us]) INTO v_done FROM timed;
+    RETURN v_done;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay._retry_delay(p_delays interval[], p_retry integer) RETURNS interval

@@ -23,7 +23,7 @@ BEGIN
 END $$;
 
 -- A worker's fast path: runs events in turn, each in a transaction of its own, until p_limit have run, p_budget is
--- spent or one fails. done holds what _relay_succeed() says of each success, and rest the other results.
+-- spent, one fails or another worker has it. done holds what _relay_succeed() says of each success, and rest the other results.
 -- Events missing from both were not tried.
 --
 -- A cancel is not recorded here but reported as 'interrupted': only the Processor knows whether it sent it.
@@ -41,6 +41,7 @@ DECLARE
     v_order   pg_catalog.text;
     v_acting  boolean := pgrelay._relay_clean(p_path);
     v_others  pgrelay._result[];
+    v_taken   bigint[];
     c         pgrelay._claim;
     r         pgrelay._result;
 BEGIN
@@ -50,10 +51,11 @@ BEGIN
     FOREACH v_id IN ARRAY p_ids LOOP
         c := CASE WHEN v_changes IS NOT NULL THEN pgrelay._relay_claim_quickly(v_id, p_channel_key, v_changes, v_order, p_floor) END;
         IF c.id IS NULL THEN
-            c := CASE WHEN pgrelay._relay_is_pending(v_id) THEN pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true) END;
-            IF c.id IS NULL OR c.status IS NOT NULL THEN
-                v_others := pg_catalog.array_append(
-                    v_others, ROW(v_id, coalesce(c.status, 'skipped'), c.log_id, NULL, NULL, NULL)::pgrelay._result);
+            v_taken := pgrelay._relay_taken(v_id, p_ids);
+            EXIT WHEN v_taken IS NOT NULL;
+            c := pgrelay._relay_claim(v_id, p_mode, p_floor, NULL, true);
+            IF c.status IS NOT NULL THEN
+                v_others := pg_catalog.array_append(v_others, ROW(v_id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result);
                 COMMIT;
                 EXIT WHEN c.status = 'throttled' OR pg_catalog.clock_timestamp() > v_until;
                 CONTINUE;
@@ -91,6 +93,9 @@ BEGIN
         PERFORM pgrelay._relay_clean(p_path);
         COMMIT;
         v_others := pg_catalog.array_append(v_others, r);
+    ELSIF v_taken IS NOT NULL THEN
+        v_others := pg_catalog.array_cat(v_others, ARRAY(
+            SELECT ROW(id, 'skipped', NULL, NULL, NULL, NULL)::pgrelay._result FROM pg_catalog.unnest(v_taken) id));
     END IF;
     rest := pg_catalog.to_json(v_others);
 END $$;
@@ -101,32 +106,46 @@ LANGUAGE sql AS $$ SELECT pg_catalog.date_part('epoch', pg_catalog.clock_timesta
 -- Runs a batch in the caller's transaction, with no savepoints. Any failure fails the call; the worker then runs
 -- the events one by one, and only those runs count.
 CREATE OR REPLACE FUNCTION pgrelay._relay_run_batch(
-    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_path text)
-RETURNS pgrelay._result[] LANGUAGE plpgsql AS $$
+    p_channel_key bigint, p_ids bigint[], p_limit integer, p_mode text, p_floor pgrelay._position, p_path text,
+    OUT done bigint[], OUT rest json)
+LANGUAGE plpgsql AS $$
 DECLARE
-    v_clean   boolean := pgrelay._relay_clean(p_path);
-    v_claims  pgrelay._claim[];
-    v_results pgrelay._result[];
-    v_ended   timestamp with time zone[] := '{}';
-    c         pgrelay._claim;
+    v_acting   boolean := NOT pgrelay._relay_clean(p_path);
+    v_claims   pgrelay._claim[] := '{}';
+    v_others   pgrelay._result[];
+    v_ended    timestamp with time zone[] := '{}';
+    v_prepared pg_catalog.text;
+    c          pgrelay._claim;
 BEGIN
-    SELECT pg_catalog.array_agg(b) FILTER (WHERE b.status IS NULL),
-           pg_catalog.array_agg(ROW(b.id, b.status, b.log_id, NULL, NULL, NULL)::pgrelay._result) FILTER (WHERE b.status IS NOT NULL)
-    INTO v_claims, v_results
-    FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) b;
-    IF v_claims IS NULL THEN
-        RETURN v_results;
-    END IF;
+    FOR c IN SELECT * FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) LOOP
+        IF c.status IS NULL THEN
+            v_claims := pg_catalog.array_append(v_claims, c);
+        ELSE
+            v_others := pg_catalog.array_append(v_others, ROW(c.id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result);
+        END IF;
+    END LOOP;
+    rest := pg_catalog.to_json(v_others);
 
+    -- Parsing and planning is half the cost of a small action, so a lone statement is prepared for the batch.
+    IF pg_catalog.cardinality(v_claims) >= 16 AND (v_claims[1]).action ~* '^\s*(select|insert|update|delete|with)\M[^;]*;?\s*$' THEN
+        v_prepared := (v_claims[1]).action;
+        EXECUTE 'PREPARE pgrelay_action(pg_catalog.text) AS ' || v_prepared;
+    END IF;
     FOREACH c IN ARRAY v_claims LOOP
-        v_clean := pg_catalog.set_config('pgrelay.event', c.id::pg_catalog.text, true) IS NULL;
-        EXECUTE c.action USING c.payload;
+        v_acting := pg_catalog.set_config('pgrelay.event', c.id::pg_catalog.text, true) IS NOT NULL;
+        IF c.action = v_prepared AND pg_catalog.octet_length(c.payload) <= 1024 THEN
+            EXECUTE 'EXECUTE pgrelay_action(' || pg_catalog.quote_literal(c.payload) || ')';
+        ELSE
+            EXECUTE c.action USING c.payload;
+        END IF;
         v_ended := pg_catalog.array_append(v_ended, pg_catalog.clock_timestamp());
     END LOOP;
-    SET CONSTRAINTS ALL IMMEDIATE;
-    RESET ROLE;
-    PERFORM pgrelay._relay_clean(p_path) WHERE NOT v_clean;
-    RETURN pg_catalog.array_cat(v_results, pgrelay._relay_succeed_batch(v_claims, v_ended));
+    IF v_acting THEN
+        SET CONSTRAINTS ALL IMMEDIATE;
+        RESET ROLE;
+        PERFORM pgrelay._relay_clean(p_path);
+        done := pgrelay._relay_succeed_batch(v_claims, v_ended);
+    END IF;
 END $$;
 
 -- Runs one event in the caller's own transaction and session, and leaves their role and search_path as they were.

@@ -1,8 +1,11 @@
 CREATE SEQUENCE pgrelay.log_ids;
 
+-- The node in the upper bits keeps replicated rows apart.
+CREATE FUNCTION pgrelay._next_log_id() RETURNS bigint
+LANGUAGE sql AS $$ SELECT (pgrelay._node()::bigint << 53) | nextval('pgrelay.log_ids') $$;
+
 CREATE TABLE pgrelay.log (
-    -- The node in the upper bits keeps replicated rows apart.
-    id          bigint PRIMARY KEY DEFAULT (pgrelay._node()::bigint << 53) | nextval('pgrelay.log_ids'),
+    id          bigint PRIMARY KEY DEFAULT pgrelay._next_log_id(),
     channel     text NOT NULL,
     payload     text,
     status      text NOT NULL,
