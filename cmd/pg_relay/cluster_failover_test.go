@@ -71,7 +71,7 @@ func manualTakeover(t *testing.T, m mesh) {
 func adoption(t *testing.T, m mesh) {
 	processors := m.start(t, "multi-node")
 	m.dieWithWork(t, m[0], processors[0])
-	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', '5 seconds')")
+	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', '10 seconds')")
 	processors[1].awaitWarning("node 2 adopts its events")
 	m[2].awaitEffects(t, 50)
 	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', 'off')")
@@ -85,10 +85,12 @@ func leadAdoption(t *testing.T, m mesh) {
 	m[0].Exec(t, "SELECT pgrelay.set_leader(1)")
 	processors := m.start(t, "leader")
 	m.dieWithWork(t, m[0], processors[0])
-	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', '5 seconds')")
+	// The case above waits out the silence. This one backdates it.
+	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', '1 hour')")
+	m[1].Exec(t, `UPDATE pgrelay.node_state SET returned_at = returned_at - interval '1 hour';
+		UPDATE pgrelay.nodes SET heard_at = heard_at - interval '1 hour' WHERE node_id = 1`)
 	processors[1].awaitWarning("node 2 took the lead from node 1")
 	m[2].awaitEffects(t, 50)
-	m[1].Exec(t, "SELECT pgrelay.set_option('pg_relay.adopt_after', 'off')")
 	m.comeBack(t, m[0], "leader")
 	m[0].queue(t, "effect", "new", 5)
 	m.converge(t)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -23,6 +24,7 @@ func TestClusterRaces(t *testing.T) {
 		"only the dispatcher deduplicates":      deduplication,
 		"a returning node waits only for cause": returningNode,
 		"deliveries and retention stay apart":   deliveriesAndRetention,
+		"an arriving event wakes the leader":    arrivalWakesLeader,
 	})
 }
 
@@ -227,6 +229,7 @@ func returningNode(t *testing.T, m mesh) {
 	}
 	const caughtUp = "(SELECT state = 'live' FROM pgrelay.list_nodes() WHERE is_local)"
 	m.tend(t, "multi-node")
+	m[0].Exec(t, "UPDATE pgrelay.nodes SET heard_at = now() - interval '1 hour'") // the peers' Processors have stopped
 	m[0].Server.Restart(t, pgtest.Immediate)
 	m[0].Exec(t, "SELECT pgrelay._relay_tend('multi-node')")
 	tendUntil(caughtUp)
@@ -275,4 +278,22 @@ func deliveriesAndRetention(t *testing.T, m mesh) {
 	}
 	m.sync(t)
 	m.requireNoApplyErrors(t)
+}
+
+func arrivalWakesLeader(t *testing.T, m mesh) {
+	m[0].Exec(t, "SELECT pgrelay.set_leader(1)")
+	m.tend(t, "leader")
+	// psql sleeps as a Processor does, and prints what wakes it.
+	sleeper := m[0].Command(pgtest.Superuser, "psql", "--no-psqlrc", "-c", "LISTEN pg_relay", "-c", "SELECT pg_advisory_lock(19680306, 0)",
+		"-c", "SELECT pg_advisory_lock(1)", "-c", "SELECT 1")
+	var printed output
+	sleeper.Stdout = &printed
+	m[0].Exec(t, "SELECT pg_advisory_lock(1)")
+	require.NoError(t, sleeper.Start())
+	m[0].Await(t, "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 1 AND NOT granted)")
+	id := m[1].notify(t, "effect", "")
+	m[1].reach(t, m[0])
+	m[0].Exec(t, "SELECT pg_advisory_unlock(1)")
+	require.NoError(t, sleeper.Wait())
+	require.Contains(t, printed.String(), fmt.Sprint(id))
 }

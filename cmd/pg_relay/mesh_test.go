@@ -156,13 +156,18 @@ func (m mesh) start(t *testing.T, mode string) []*process {
 	return processors
 }
 
-// tend does a Processor's duties once on each node, and lets the results spread.
+// tend does a Processor's duties once on each node, and lets the results spread. A real one would go
+// on doing so, so its heartbeat is kept from ageing, however slow the test.
 func (m mesh) tend(t *testing.T, mode string) {
 	t.Helper()
 	for _, n := range m {
 		n.Exec(t, "SELECT pgrelay._relay_tend($1), pgrelay._relay_apply_cancels()", mode)
+		n.Exec(t, "UPDATE pgrelay.node_state SET lease_until = 'infinity'")
 	}
 	m.sync(t)
+	for _, n := range m {
+		n.Exec(t, "UPDATE pgrelay.nodes SET heard_at = now() + interval '1 hour'")
+	}
 }
 
 // awaitBeats waits for n's Processor to go round a few more times, for showing that something does not happen.

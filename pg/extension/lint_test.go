@@ -28,6 +28,7 @@ GROUP BY 1 ORDER BY 1`
 func TestPlpgsqlCheck(t *testing.T) {
 	db := pgtest.Shared(t).NewDB(t, pgtest.Plain|everything())
 	db.Exec(t, `CREATE EXTENSION plpgsql_check; CREATE TABLE stand_in (id integer PRIMARY KEY)`)
+	db.Exec(t, "SELECT pgrelay.set_node(1)") // adds the trigger that only a cluster node has
 	for _, finding := range db.Lines(t, plpgsqlCheck) {
 		assert.Fail(t, finding)
 	}

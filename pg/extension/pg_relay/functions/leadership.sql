@@ -26,8 +26,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     t pgrelay.leaders;
 BEGIN
-    SELECT * INTO t FROM pgrelay.leaders l
-    WHERE l.is_term ORDER BY l.serial DESC LIMIT 1;
+    -- Every claim comes here, so _term() and _lead_request() are spelled out, which keeps their plans.
+    SELECT * INTO t FROM pgrelay.leaders l WHERE l.is_term ORDER BY l.serial DESC LIMIT 1;
     RETURN FOUND AND t.leader = pgrelay._node() AND pgrelay._term_has_begun(t)
         AND coalesce((SELECT r.leader FROM pgrelay.leaders r WHERE NOT r.is_term AND r.serial > t.answers
                       ORDER BY r.serial DESC LIMIT 1), t.leader) = t.leader;
@@ -129,4 +129,16 @@ BEGIN
     ELSIF t.leader IS NULL AND p_mode = 'leader' THEN
         RETURN NEXT 'no node is the leader, so only pinned events run: run SELECT pgrelay.set_leader(N)';
     END IF;
+END $$;
+
+-- Does for an event that arrives by replication what notify() does for a local one.
+CREATE OR REPLACE FUNCTION pgrelay._wake_leader() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF pgrelay._nobody_asleep() THEN
+        RETURN NULL;
+    END IF;
+    PERFORM pgrelay._wake(NEW.channel_key, NEW.id) FROM pgrelay.nodes
+    WHERE node_id = pgrelay._node() AND mode = 'leader' AND pgrelay._leads();
+    RETURN NULL;
 END $$;

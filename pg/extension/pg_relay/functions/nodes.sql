@@ -89,6 +89,10 @@ BEGIN
     PERFORM pg_advisory_xact_lock(hashtextextended('pg_relay privileges', 0));
     EXECUTE format('CREATE OR REPLACE FUNCTION pgrelay._node() RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE AS %L',
         format('SELECT CASE pgrelay._database_identity() WHEN %L THEN %s ELSE 0 END', pgrelay._database_identity(), p_id));
+    -- Made here, so that a single node does not pay for it.
+    CREATE OR REPLACE TRIGGER wake_leader AFTER INSERT ON pgrelay.queue FOR EACH ROW
+        WHEN (NEW.run_in_node IS NULL) EXECUTE FUNCTION pgrelay._wake_leader();
+    ALTER TABLE pgrelay.queue ENABLE REPLICA TRIGGER wake_leader;
     -- A plan does not depend on a constant folded inside an inlined function. Touching a schema drops every plan.
     GRANT USAGE ON SCHEMA pgrelay TO CURRENT_USER;
 EXCEPTION WHEN lock_not_available THEN
