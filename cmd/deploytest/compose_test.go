@@ -72,15 +72,15 @@ func testCompose(t *testing.T, i *image) {
 			c.env = append(c.env, name+"="+value)
 		}
 		for _, secret := range s.Secrets {
-			c.volumes = append(c.volumes, filepath.Join(secrets, secret.Source)+":/run/secrets/"+secret.Source+":ro")
+			c.volumes = append(c.volumes, volume{filepath.Join(secrets, secret.Source), "/run/secrets/" + secret.Source})
 		}
 		return c
 	}
-	_, err := output(i.start(up(services.Install)))
+	_, err := output(i.start(t, up(services.Install)))
 	require.NoError(t, err)
 	addChannel(t, db)
 
-	p := launch(t, i.start(up(services.Processor)))
+	p := launch(t, i.start(t, up(services.Processor)))
 	p.await("pg_relay started")
 	relay(t, db, "composed")
 	i.healthcheck(t, services.Processor.Healthcheck.Test, p)
@@ -91,7 +91,7 @@ func testCompose(t *testing.T, i *image) {
 	id := pgtest.Value[string](t, db, "SELECT pgrelay.notify('files', 'spooled')::text")
 	db.Await(t, "SELECT NOT EXISTS (SELECT FROM pgrelay.queue WHERE dispatched_at IS NULL)")
 	p.stop()
-	file := strings.TrimSpace(run(t, nil, "find", filepath.Join(i.dir, "store"), "-path", "*/spool/files/"+id+".txt"))
+	file := filepath.Join(i.root, "spool/files", id+".txt")
 	require.Equal(t, "spooled", read(t, file))
 	require.Equal(t, i.uid, ownerOf(t, file), "the Processor does not run as root")
 }

@@ -5,8 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -22,7 +22,8 @@ const (
 // image is the Dockerfile's last stage, built by buildah into a store of the test's own.
 type image struct {
 	dir    string
-	uid    int // of its processes, as the host sees it
+	root   string // of the one container that every run shares
+	uid    int    // of its processes, as the host sees it
 	config struct {
 		Entrypoint, Cmd []string
 		Healthcheck     struct{ Test []string }
@@ -46,6 +47,7 @@ func (i *image) must(t *testing.T, args ...string) string {
 func buildImage(t *testing.T, certificates string) *image {
 	t.Helper()
 	i := &image{dir: t.TempDir(), uid: imageUser}
+	t.Cleanup(func() { run(t, nil, "chmod", "-R", "u+w", i.dir) })
 	builder := filepath.Join(i.dir, "builder")
 	write(t, filepath.Join(builder, "out/ca-certificates.crt"), certificates)
 	run(t, nil, "install", built(t).binary(), filepath.Join(builder, "out"))
@@ -56,12 +58,17 @@ func buildImage(t *testing.T, certificates string) *image {
 	dockerfile := absolute(t, "deploy/container/Dockerfile")
 	args := []string{"build", "--pull-never", "--signature-policy", policy, "--format", "docker", "--build-context", "builder=" + builder, "--file", dockerfile, "--tag", imageName}
 	require.Contains(t, read(t, dockerfile), "\nARG USER_ID=65532\n")
-	// An ordinary user can count on only one id in a container: 0, which is the user's own outside.
+	// An ordinary user can give a file to only one id in an image: 0, which is the user's own outside.
 	if os.Geteuid() != 0 {
 		args, i.uid = append(args, "--build-arg", "USER_ID=0"), os.Geteuid()
 	}
 	i.must(t, append(args, t.TempDir())...)
 	i.must(t, "from", "--pull-never", "--signature-policy", policy, "--name", imageName, imageName)
+	mount := []string{"mount", imageName}
+	if os.Geteuid() != 0 {
+		mount = append([]string{"unshare", "--"}, i.buildah(mount...).Args...)
+	}
+	i.root = i.must(t, mount...)
 
 	var inspected struct {
 		Docker struct{ Config json.RawMessage }
@@ -71,22 +78,38 @@ func buildImage(t *testing.T, certificates string) *image {
 	return i
 }
 
+// volume is a file or folder that the container only reads.
+type volume struct{ from, to string }
+
 // container describes one run of the image. It shares the host's network.
 type container struct {
-	env, volumes, args []string
+	env, args []string
+	volumes   []volume
 }
 
-func (i *image) start(c container) *exec.Cmd {
-	return i.exec(c, slices.Concat(i.config.Entrypoint, listeningOn(c.args, "127.0.0.1:0")))
+func (i *image) start(t *testing.T, c container) *exec.Cmd {
+	t.Helper()
+	return i.exec(t, c, slices.Concat(i.config.Entrypoint, listeningOn(c.args, "127.0.0.1:0")))
 }
 
-func (i *image) exec(c container, argv []string) *exec.Cmd {
+func (i *image) exec(t *testing.T, c container, argv []string) *exec.Cmd {
+	t.Helper()
+	// "buildah run" needs subordinate ids, which not every user has. A user namespace can enter the image without them.
+	if os.Geteuid() != 0 {
+		for _, v := range c.volumes {
+			run(t, nil, "sh", "-ec", `chmod u+w "$0" && mkdir -p "$0${2%/*}" && cp -R "$1" "$0$2"`, i.root, v.from, v.to)
+		}
+		id := strconv.Itoa(imageUser)
+		cmd := exec.Command("unshare", append([]string{"--map-user", id, "--map-group", id, "--root", i.root}, argv...)...)
+		cmd.Env = append([]string{}, c.env...)
+		return cmd
+	}
 	args := []string{"run"}
 	for _, entry := range c.env {
 		args = append(args, "--env", entry)
 	}
-	for _, volume := range c.volumes {
-		args = append(args, "--volume", volume)
+	for _, v := range c.volumes {
+		args = append(args, "--volume", v.from+":"+v.to+":ro")
 	}
 	return i.buildah(slices.Concat(args, []string{imageName, "--"}, argv)...)
 }
@@ -96,7 +119,7 @@ func (i *image) healthcheck(t *testing.T, test []string, p *processor) {
 	t.Helper()
 	require.Equal(t, "CMD", test[0])
 	require.Contains(t, test, imagePort)
-	printed, err := output(i.exec(container{}, listeningOn(test[1:], p.address())))
+	printed, err := output(i.exec(t, container{}, listeningOn(test[1:], p.address())))
 	require.NoError(t, err)
 	require.Equal(t, "running\n", printed)
 }
@@ -117,14 +140,12 @@ func TestImage(t *testing.T) {
 	i := buildImage(t, certificate)
 
 	t.Run("holds a binary, certificates and nothing else", func(t *testing.T) {
-		files := run(t, nil, "find", filepath.Join(i.dir, "store/vfs/dir"), "-type", "f", "-printf", "%P\n")
-		names := strings.Fields(regexp.MustCompile(`(?m)^[^/]+`).ReplaceAllString(files, ""))
-		slices.Sort(names)
-		require.Equal(t, []string{"/etc/ssl/certs/ca-certificates.crt", "/usr/bin/pg_relay"}, slices.Compact(names))
+		files := strings.Fields(run(t, nil, "find", i.root, "-type", "f", "-printf", "/%P\n"))
+		require.ElementsMatch(t, []string{"/etc/ssl/certs/ca-certificates.crt", "/usr/bin/pg_relay"}, files)
 	})
 	t.Run("trusts its certificates", func(t *testing.T) {
 		contract := `PG_RELAY_TEST_NOTIFY={"transport": "webhook", "profile": {"url": "` + https.URL + `"}, "message": {"body": {"text": "hello"}}}`
-		_, err := output(i.start(container{env: []string{contract}, args: []string{"--test-notify"}}))
+		_, err := output(i.start(t, container{env: []string{contract}, args: []string{"--test-notify"}}))
 		require.NoError(t, err)
 	})
 	t.Run("compose", func(t *testing.T) { testCompose(t, i) })

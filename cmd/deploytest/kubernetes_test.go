@@ -55,7 +55,7 @@ func testKubernetes(t *testing.T, i *image) {
 	secret := t.TempDir()
 	write(t, filepath.Join(secret, "pgpass"), read(t, db.Server.PassFile))
 	write(t, filepath.Join(secret, "root.crt"), certificate)
-	c := container{args: append(spec.Args, "--verbose"), volumes: []string{secret + ":" + spec.Mounts[0].Path + ":ro"}, env: []string{fmt.Sprint("PGPORT=", link.Port)}}
+	c := container{args: append(spec.Args, "--verbose"), volumes: []volume{{secret, spec.Mounts[0].Path}}, env: []string{fmt.Sprint("PGPORT=", link.Port)}}
 	ours := map[string]string{"PGHOST": pgtest.Host, "PGDATABASE": db.Name}
 	for _, variable := range spec.Env {
 		if value, replaced := ours[variable.Name]; replaced {
@@ -65,7 +65,7 @@ func testKubernetes(t *testing.T, i *image) {
 	}
 
 	link.Refuse()
-	p := launch(t, i.start(c))
+	p := launch(t, i.start(t, c))
 	ask := func(probe httpProbe) int {
 		require.Equal(t, spec.Ports[0].Name, probe.Get.Port)
 		response, err := http.Get("http://" + p.address() + probe.Get.Path)

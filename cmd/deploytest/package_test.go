@@ -106,7 +106,7 @@ func TestCreateExtensionFromTheDeb(t *testing.T) {
 	server := pgtest.StartServer(t, nil)
 	db := server.NewDB(t, pgtest.Empty)
 	run(t, nil, "find", server.ExtensionDir, "-name", "pg_relay*", "-delete")
-	db.Fails(t, "CREATE EXTENSION pg_relay")
+	require.Contains(t, db.Fails(t, "CREATE EXTENSION pg_relay").Message, "is not available")
 
 	major := pgtest.Value[string](t, db, "SELECT (current_setting('server_version_num')::integer / 10000)::text")
 	files := filepath.Join(root, "usr/share/postgresql", major, "extension")
