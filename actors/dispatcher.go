@@ -47,6 +47,7 @@ type dispatcher struct {
 	paused    bool
 	draining  bool
 	reading   bool
+	asked     time.Time
 	waitUntil time.Time
 	inspectAt time.Time
 }
@@ -70,7 +71,8 @@ func (d *dispatcher) receive(message any) {
 	case messages.Wake:
 		d.onWake(now, m.Hint)
 	case messages.Reading:
-		if d.reading && m.Conn == d.control {
+		// An answer to a predecessor's question would be taken for a read from the start.
+		if d.reading && m.Conn == d.control && m.Asked.Equal(d.asked) {
 			d.reading, d.paused = false, m.Paused
 			d.pace.End(now, m.Rest, d.board.Absorb(now, m.Reading))
 		}
@@ -191,8 +193,8 @@ func (d *dispatcher) step(now time.Time) {
 		if next = earliest(d.pace.Due(d.free() > 0), d.board.ReadDue()); !next.After(now) {
 			request := d.board.Request(now)
 			request.Sleep = d.pace.Begin(now)
-			d.reading, next = true, now.Add(time.Second)
-			d.send(probeName, messages.Read{Conn: d.control, Request: request})
+			d.reading, d.asked, next = true, now, now.Add(time.Second)
+			d.send(probeName, messages.Read{Conn: d.control, Asked: now, Request: request})
 		}
 	}
 	for _, s := range d.seats {

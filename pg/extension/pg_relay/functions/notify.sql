@@ -104,22 +104,30 @@ CREATE OR REPLACE FUNCTION pgrelay.notify(
     p_deduplicate boolean DEFAULT false, p_key text DEFAULT NULL)
 RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_channel     text;
+    v_now         timestamptz := pgrelay._queue_time();
+    v_id          bigint := pgrelay._next_id();
     v_channel_key bigint;
-    v_pinned      boolean;
-    v_id          bigint;
 BEGIN
-    SELECT channel, channel_key, node_restricted INTO v_channel, v_channel_key, v_pinned
-    FROM pgrelay.actions
-    WHERE lower(channel) = pgrelay._fold(p_channel) AND active AND NOT pgrelay._is_notifier_channel(channel, action_type);
-    IF NOT FOUND OR pgrelay._too_large(p_payload) OR pgrelay._too_large(p_key) THEN
-        SELECT channel, channel_key, node_restricted INTO v_channel, v_channel_key, v_pinned
-        FROM pgrelay._open_channel(p_channel, p_payload, p_key);
+    -- Every producer pays for this path, so the usual case looks the channel up and inserts in one statement.
+    IF (p_deduplicate OR pgrelay._too_large(p_payload) OR pgrelay._too_large(p_key)) IS NOT TRUE THEN
+        INSERT INTO pgrelay.queue (id, channel, payload, queued_at, run_at, expire_at, owner_node, run_in_node,
+                                   place, first_id, channel_key, group_key, event_key)
+        SELECT v_id, a.channel, p_payload, v_now, coalesce(p_run_at, now()), p_expire_at, pgrelay._node(),
+               CASE WHEN a.node_restricted THEN pgrelay._node() END, greatest(p_run_at, v_now), v_id,
+               a.channel_key, pgrelay._group_key(a.channel_key, p_key, p_payload), p_key
+        FROM pgrelay.actions a
+        WHERE lower(a.channel) = lower(p_channel) AND a.active AND a.action_type <> 'notify'
+        RETURNING channel_key INTO v_channel_key;
+        IF FOUND THEN
+            IF NOT pgrelay._nobody_asleep() THEN
+                PERFORM pgrelay._wake(v_channel_key, CASE WHEN p_run_at > v_now THEN 0 ELSE v_id END);
+            END IF;
+            RETURN v_id;
+        END IF;
     END IF;
-    IF p_deduplicate THEN
-        v_id := pgrelay._merge(v_channel_key, p_payload, p_run_at, p_expire_at, p_key);
-    END IF;
-    RETURN coalesce(v_id, pgrelay._enqueue(v_channel, v_channel_key, v_pinned, p_payload, p_run_at, p_expire_at, p_key, NULL));
+    RETURN (SELECT coalesce(CASE WHEN p_deduplicate THEN pgrelay._merge(a.channel_key, p_payload, p_run_at, p_expire_at, p_key) END,
+                            pgrelay._enqueue(a.channel, a.channel_key, a.node_restricted, p_payload, p_run_at, p_expire_at, p_key))
+            FROM pgrelay._open_channel(p_channel, p_payload, p_key) a);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay.notify_many(
