@@ -34,6 +34,18 @@ func (t *tree) report(channel string, results []pg.Result) {
 	}
 }
 
+// reportCancels reports the cancels that have been carried out, and returns the events that are still running.
+func (t *tree) reportCancels(cancels []pg.Cancellation) (running []int64) {
+	for _, c := range cancels {
+		if c.Status == pg.Running {
+			running = append(running, c.ID)
+		} else {
+			t.report(c.Channel, []pg.Result{c.Result})
+		}
+	}
+	return running
+}
+
 func levelOf(status pg.Status) zerolog.Level {
 	switch {
 	case status == pg.OK, status == pg.Expired, !status.Closed():

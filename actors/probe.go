@@ -131,15 +131,7 @@ func (p *probe) pulse() {
 	if p.failedDuty("cancel_failed", err) {
 		return
 	}
-	var running []int64
-	for _, result := range cancels {
-		if result.Status == pg.Running {
-			running = append(running, result.ID)
-		} else {
-			p.report("", []pg.Result{result})
-		}
-	}
-	runners, err := p.conn.Runners(ctx, running)
+	runners, err := p.conn.Runners(ctx, p.reportCancels(cancels))
 	if p.failedDuty("cancel_failed", err) {
 		return
 	}

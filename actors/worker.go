@@ -63,6 +63,7 @@ func (w *worker) borrow() {
 func (w *worker) run(job messages.Job) {
 	report, err := w.runner.Run(job.Ctx, job)
 	w.report(job.Channel.Name, report.Results)
+	w.reportCancels(report.Cancelled)
 	interrupted := job.Ctx.Err() != nil
 	var death *pg.Death
 	// A delivery runs no action, and an interrupted job lost its connection by our doing.

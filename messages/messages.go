@@ -124,6 +124,8 @@ type Job struct {
 type Report struct {
 	Results []pg.Result // events without one were not tried
 	Next    []pg.Run    // for the job's groups
+	// Cancelled holds the cancels, of any channel, that an interrupted worker has carried out.
+	Cancelled []pg.Cancellation
 	// Split means that the events failed together, at no cost to any: try them more singly.
 	Split bool
 	Hold  time.Duration // leave the channel alone for this long

@@ -48,9 +48,15 @@ func (c *Conn) Pulse(ctx context.Context) (Fleet, error) {
 	return r.Fleet, err
 }
 
+// Cancellation is what became of an event that an operator has cancelled.
+type Cancellation struct {
+	Result
+	Channel string `json:"channel"`
+}
+
 // ApplyCancels closes the events that cancel() could not. Those that are still running come back as Running.
-func (c *Conn) ApplyCancels(ctx context.Context) ([]Result, error) {
-	return queryCommitted(ctx, c, pgx.RowTo[[]Result], "SELECT pg_catalog.json_agg(r) FROM pgrelay._relay_apply_cancels() r")
+func (c *Conn) ApplyCancels(ctx context.Context) ([]Cancellation, error) {
+	return queryCommitted(ctx, c, pgx.RowTo[[]Cancellation], "SELECT pg_catalog.json_agg(r) FROM pgrelay._relay_apply_cancels() r")
 }
 
 // Runner is the backend that is running an event.

@@ -38,12 +38,7 @@ func (r *Runner) Run(ctx context.Context, job messages.Job) (messages.Report, er
 	}
 	if ctx.Err() != nil {
 		// A cancelled event must be closed before it is offered again.
-		cancelled, err := job.Conn.ApplyCancels(context.WithoutCancel(ctx))
-		for _, result := range cancelled {
-			if result.Status.Closed() {
-				report.Results = append(report.Results, result)
-			}
-		}
+		report.Cancelled, err = job.Conn.ApplyCancels(context.WithoutCancel(ctx))
 		return report, err
 	}
 	if err != nil {

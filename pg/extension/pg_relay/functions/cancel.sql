@@ -98,8 +98,9 @@ BEGIN
 END $$;
 
 -- Closes the requested events that are no longer locked. Returns them as 'cancelled', and the others as 'running'.
-CREATE OR REPLACE FUNCTION pgrelay._relay_apply_cancels() RETURNS SETOF pgrelay._result
+CREATE OR REPLACE FUNCTION pgrelay._relay_apply_cancels() RETURNS TABLE (id bigint, status text, log_id bigint, channel text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
 DECLARE
     r record;
 BEGIN
@@ -112,9 +113,10 @@ BEGIN
             CONTINUE;
         ELSIF pgrelay._seize(r.queue_id) THEN
             DELETE FROM pgrelay.cancel_requests WHERE id = r.id;
-            RETURN NEXT pgrelay._close(r.queue_id, 'cancelled', NULL, NULL, NULL, NULL);
+            RETURN QUERY SELECT c.id, c.status, c.log_id, (SELECT q.channel FROM pgrelay.queue q WHERE q.id = r.queue_id)
+                         FROM pgrelay._close(r.queue_id, 'cancelled', NULL, NULL, NULL, NULL) c;
         ELSE
-            RETURN NEXT ROW(r.queue_id, 'running', NULL, NULL, NULL, NULL)::pgrelay._result;
+            RETURN QUERY SELECT r.queue_id, 'running', NULL::bigint, NULL;
         END IF;
     END LOOP;
 END $$;
