@@ -21,8 +21,7 @@ func runInTurn(ctx context.Context, conn *pg.Conn, claim pg.Claim) (messages.Rep
 	case pg.IsLost(err):
 		return messages.Report{}, err
 	case ctx.Err() != nil:
-		// The cancel was ours, so no event is to blame.
-		return messages.Report{Results: results}, nil
+		return messages.Report{Results: results}, nil //nolint:nilerr // the cancel was ours, so no event is to blame
 	case err != nil:
 		return afterFailedCall(ctx, conn, claim, err, pg.FailedAfterAction(err))
 	case interruption != "":

@@ -39,7 +39,7 @@ func TestChaos(t *testing.T) {
 	c.startProcessors(4)
 
 	began, struck := time.Now(), map[string]int{}
-	for deck, total := chaosDeck(c.random, faults), 0; total < faults; deck = deck[1:] {
+	for deck, total := chaosDeck(c.random, faults), 0; len(deck) > 0; deck = deck[1:] {
 		next := time.Now().Add(chaosBeat)
 		if c.work.committed() < (total+1)*c.share {
 			c.feed()
@@ -69,7 +69,7 @@ func TestChaos(t *testing.T) {
 	require.Positive(t, pgtest.Value[int](t, c.db, "SELECT count(*) FROM ticks"))
 }
 
-// chaosDeck returns n faults in random order, each kind by its weight and at least once.
+// chaosDeck returns at least n faults in random order, each kind by its weight and at least once.
 func chaosDeck(random *rand.Rand, n int) (deck []chaosFault) {
 	for _, fault := range chaosFaults {
 		for range max(1, fault.perMille*n/1000) {
