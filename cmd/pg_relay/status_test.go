@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -61,6 +63,8 @@ func TestStatusNamesTroubleAndItsRemediesWork(t *testing.T) {
 		SELECT pgrelay.configure('ordered', p_retry_on => '{22}', p_retry_delays => '{1 hour}');
 		SELECT pgrelay.notify('ordered', p, p_key => 'k') FROM unnest(ARRAY['', 'fine']) p`)
 	db.Await(t, "SELECT count(*) = 2 AND EXISTS (SELECT FROM pgrelay.running() WHERE channel = 'runaway') FROM pgrelay.log")
+	db.Exec(t, "SELECT pgrelay.register('off', 'SELECT 1'), pgrelay.schedule('tick', '1 second', 'off'), pgrelay.disable('off')")
+	db.Await(t, "SELECT last_error IS NOT NULL FROM pgrelay.list_schedules()")
 	db.Exec(t, "SELECT pgrelay.stop()")
 
 	exit, found = runStatusJSON(t, env, "--max-wait", "0")
@@ -71,7 +75,7 @@ func TestStatusNamesTroubleAndItsRemediesWork(t *testing.T) {
 	assert.Equal(t, pgtest.Value[string](t, db, "SELECT id::text FROM pgrelay.queue WHERE retry_count = 1"), found["group_blocked"].Event)
 
 	db.Exec(t, "SELECT pgrelay.update('broken', 'SELECT 1')")
-	for _, code := range []string{"channel_paused", "failures", "long_run", "group_blocked", "fleet_paused"} {
+	for _, code := range []string{"channel_paused", "failures", "long_run", "group_blocked", "schedule_failed", "fleet_paused"} {
 		applyRemedy(t, db, found[code])
 	}
 	awaitDrained(t, db)
@@ -106,19 +110,48 @@ func TestStatusSeesAnotherRolesOldTransaction(t *testing.T) {
 	db.Await(t, "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = $1)", holder.PID())
 	_, found = runStatusJSON(t, env)
 	assert.NotContains(t, found, "old_transaction")
+
+	start(t, db)
+	db.Exec(t, "SELECT pgrelay.register('runaway', 'SELECT pg_sleep(600)'), pgrelay.notify('runaway')")
+	db.Await(t, "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep')")
+	logOldEvent(6)
+	_, found = runStatusJSON(t, env)
+	applyRemedy(t, db, found["old_transaction"])
+	db.Await(t, "SELECT EXISTS (SELECT FROM pgrelay.log WHERE status = 'cancelled')")
+}
+
+// addSilentNode makes db node 1, which last heard of node 2 two hours ago.
+func addSilentNode(t *testing.T, db *pgtest.DB) {
+	t.Helper()
+	db.Exec(t, `SELECT pgrelay.set_node(1);
+		INSERT INTO pgrelay.nodes (beat, node_id, joined, sent_at, mode, echoes, heard_at)
+		VALUES (2, 2, 2, now() - interval '2 hours', 'multi-node', '{}', now() - interval '2 hours')`)
 }
 
 func TestStatusNamesASilentNode(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(t, `SELECT pgrelay.set_node(1);
-		INSERT INTO pgrelay.nodes (beat, node_id, joined, sent_at, mode, echoes, heard_at)
-		VALUES (2, 2, 2, now() - interval '2 hours', 'multi-node', '{}', now() - interval '2 hours')`)
+	addSilentNode(t, db)
 	_, found := runStatusJSON(t, db.Env(db.NewRole(t, "monitor", "monitor")))
 	assert.Contains(t, found["node_silent"].Problem, "Node 2 is silent: its last heartbeat was 2h")
 	assert.Contains(t, found["node_silent"].Remedy, "pgrelay.reassign_node(2, 1)")
 	assert.Equal(t, db.Lines(t, "SELECT node_id, is_local, is_leader, state FROM pgrelay.list_nodes()"),
 		db.Lines(t, "SELECT node_id, is_local, is_leader, state FROM pgrelay.report_nodes()"))
+}
+
+func TestStatusNamesAPreparedTransactionAndAStandby(t *testing.T) {
+	t.Parallel()
+	db := pgtest.StartServer(t, pgtest.Settings{"max_prepared_transactions": "2"}).NewDB(t, pgtest.Plain)
+	role := db.NewRole(t, "monitor", "monitor")
+	db.Exec(t, "BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'forgotten'")
+	db.Exec(t, "INSERT INTO pgrelay.log (channel, status, queue_id, actioned_at) VALUES ('c', 'ok', 1, now() - interval '2 hours')")
+	_, found := runStatusJSON(t, db.Env(role))
+	assert.Contains(t, found["old_transaction"].Problem, "Prepared transaction 'forgotten' has held back vacuum for at least 2h")
+	db.Exec(t, "ROLLBACK PREPARED 'forgotten'")
+
+	exit, found := runStatusJSON(t, db.On(t, db.Server.Standby(t, nil)).Env(role))
+	assert.Equal(t, 1, exit)
+	assert.Contains(t, found, "standby")
 }
 
 func TestStatusTextKeepsNamesFromSteeringTheTerminal(t *testing.T) {
@@ -155,4 +188,21 @@ func TestStatusWithoutRightsOrDatabase(t *testing.T) {
 	proxy.Heal()
 	require.Eventually(t, shows("No Processor is running"), patience, 20*time.Millisecond)
 	watch.stop()
+}
+
+func TestProcessorServesItsMetrics(t *testing.T) {
+	t.Parallel()
+	db := newEffectsDB(t)
+	p := start(t, db, "--listen", "127.0.0.1:0")
+	address := "http://" + awaitMatch(t, &p.stderr, `"address":"(127[^"]+)"`) + "/metrics"
+	db.Exec(t, "SELECT pgrelay.notify('effect')")
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		response, err := http.Get(address)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		assert.Contains(t, string(body), `pg_relay_events_total{channel="effect",outcome="ok"} 1`)
+		assert.Contains(t, string(body), `pg_relay_backlog_events{channel="effect"} 0`)
+	}, patience, 100*time.Millisecond)
 }

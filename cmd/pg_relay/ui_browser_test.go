@@ -49,8 +49,8 @@ func openBrowser(t *testing.T, url string) *browserTab {
 	profile, err := os.MkdirTemp("", "pg_relay-chromium-")
 	require.NoError(t, err)
 	args := []string{"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--remote-debugging-port=0", "--user-data-dir=" + profile,
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"}
+		"--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--hide-scrollbars",
+		"--remote-debugging-port=0", "--user-data-dir=" + profile, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox")
 	}

@@ -118,7 +118,8 @@ func TestDashboardKeepsMarkupAsText(t *testing.T) {
 	db.Exec(t, "SELECT pgrelay.register($1, 'SELECT $1::integer -- ' || $2, p_notes => $2)", name, payload)
 	db.Exec(t, "SELECT pgrelay.schedule($1, '0 0 1 1 *', $1)", name)
 	id := pgtest.Value[string](t, db, "SELECT pgrelay.notify($1, $2)::text", name, payload)
-	db.Exec(t, "SELECT pgrelay.process_one($1::text::bigint), pgrelay.notify($2, $3)", id, name, payload)
+	db.Exec(t, "SELECT pgrelay.process_one($1::text::bigint)", id)
+	db.Exec(t, "SELECT pgrelay.notify($1, $2)", name, payload)
 	_, address := startUI(t, db.Env(db.NewRole(t, "operator", "monitor", "user")))
 	b := openBrowser(t, address)
 
@@ -132,6 +133,7 @@ func TestDashboardKeepsMarkupAsText(t *testing.T) {
 	b.click("tbody a", name)
 	staysText("h1", name)
 	staysText("pre", payload)
+	assert.Equal(t, "1", b.eval("() => document.querySelector('.tile a').innerText"), "the backlog")
 	b.look("markup")
 	b.click("header button", "Pause")
 	staysText("#toast", name)
@@ -188,6 +190,20 @@ func TestDashboardForAMonitorWithATokenThroughAnOutage(t *testing.T) {
 	assert.Equal(t, "100", b.count("tbody tr"))
 	b.click("a", "Older")
 	b.sees("tbody tr:only-child", "division by zero")
+
+	addSilentNode(t, db)
+	b.visit("Processors")
+	b.sees("tbody tr:nth-child(1)", "this node")
+	b.sees("tbody tr:nth-child(2)", "silent")
+	b.look("nodes")
+
+	// A search goes on by itself past the part of the log that one request reads. The wait uses up each request's time.
+	db.Exec(t, `INSERT INTO pgrelay.log (channel, status, queue_id) SELECT 'busy', 'ok', i FROM generate_series(1, 20000) i;
+		ALTER FUNCTION pgrelay._trim(text) RENAME TO _plain_trim;
+		CREATE FUNCTION pgrelay._trim(text) RETURNS text LANGUAGE sql
+		AS $$ SELECT pgrelay._plain_trim($1) FROM pg_sleep(CASE $1 WHEN 'by zero' THEN 0.4 ELSE 0 END) $$`)
+	b.open(address + "#/history?q=by+zero")
+	b.sees("tbody tr:nth-child(100)", "division by zero")
 
 	b.visit("Overview")
 	proxy.Refuse()

@@ -42,18 +42,17 @@ func (c *Client) Settings(ctx context.Context, channel string) ([]Settings, erro
 
 // Pending is an event that waits or runs, with the start of its payload.
 type Pending struct {
-	ID         string    `json:"id"`
-	Channel    string    `json:"channel"`
-	Payload    *string   `json:"payload"`
-	RetryCount int       `json:"retry_count"`
-	For        float64   `json:"for"` // how long it has run, or been due; negative until then
-	QueuedAt   time.Time `json:"queued_at"`
+	ID         string  `json:"id"`
+	Channel    string  `json:"channel"`
+	Payload    *string `json:"payload"`
+	RetryCount int     `json:"retry_count"`
+	For        float64 `json:"for"` // how long it has run, or been due; negative until then
 }
 
 // Running returns the events that have run longest, of one channel or, for "", of all.
 func (c *Client) Running(ctx context.Context, channel string) ([]Pending, error) {
 	return read[Pending](ctx, c, `
-		SELECT id::text, channel, left(payload, 200), retry_count, date_part('epoch', running_for), queued_at
+		SELECT id::text, channel, left(payload, 200), retry_count, date_part('epoch', running_for)
 		FROM pgrelay.running() WHERE $1 = '' OR lower(channel) = lower($1) LIMIT $2`, channel, PageSize)
 }
 
@@ -61,7 +60,7 @@ func (c *Client) Running(ctx context.Context, channel string) ([]Pending, error)
 func (c *Client) Waiting(ctx context.Context, channel string) ([]Pending, error) {
 	return read[Pending](ctx, c, `
 		SELECT id::text, channel, left(payload, 200), retry_count,
-		       extract(epoch FROM clock_timestamp())::float8 - least(extract(epoch FROM greatest(run_at, queued_at)), 1e11)::float8, queued_at
+		       extract(epoch FROM clock_timestamp())::float8 - least(extract(epoch FROM greatest(run_at, queued_at)), 1e11)::float8
 		FROM pgrelay.waiting(nullif($1, ''), $2)`, channel, PageSize)
 }
 
@@ -80,7 +79,7 @@ type Attempt struct {
 	Replayed   bool      `json:"replayed"`
 }
 
-// JSON has no room for a run_at of infinity.
+// JSON has no room for a run_at beyond the year 9999.
 const attemptColumns = `id, queue_id::text, channel, status, least(greatest(actioned_at, '0001-02-01'), '9999-01-01'), elapsed_ms,
 	retry_count, sqlstate, cause, payload, replayed`
 

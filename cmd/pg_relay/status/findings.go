@@ -2,6 +2,7 @@ package status
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"pg_relay/pg/monitor"
@@ -83,7 +84,7 @@ func (j *judge) channel(c monitor.Channel) {
 		}
 		j.warn(Finding{Code: "failures", Channel: c.Name,
 			Problem: fmt.Sprintf("Channel %s had %s in the last 5 minutes. The latest: %s", name, failures, *c.LastFailure),
-			Remedy:  fmt.Sprintf("Read the causes in the history and fix them, then: SELECT pgrelay.replay(%s);", name)})
+			Remedy:  fmt.Sprintf("Read the causes in the history and fix them, then: SELECT pgrelay.replay(%s, now() - interval '1 hour');", name)})
 	}
 	if longRun {
 		j.warn(Finding{Code: "long_run", Channel: c.Name, Event: *c.LongestID,
@@ -144,6 +145,10 @@ func (j *judge) vacuum() {
 	case "session":
 		who = fmt.Sprintf("A transaction of role %s (pid %s, application %s)", monitor.Literal(h.Role), h.Name, monitor.Literal(h.Application))
 		remedy = fmt.Sprintf("Have it commit, or end it: SELECT pg_terminate_backend(%s);", h.Name)
+		// Its event would only start again.
+		if strings.HasPrefix(h.Application, "pg_relay worker") {
+			remedy = fmt.Sprintf("It is a running event. To stop it: SELECT pgrelay.cancel(id) FROM pgrelay.running() WHERE pid = %s;", h.Name)
+		}
 	case "prepared transaction":
 		who = "Prepared transaction " + name
 		remedy = fmt.Sprintf("Finish it: COMMIT PREPARED %[1]s; or ROLLBACK PREPARED %[1]s;", name)

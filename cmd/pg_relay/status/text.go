@@ -64,7 +64,7 @@ func (r Report) summary() string {
 }
 
 func channelRow(c monitor.Channel) []string {
-	state, oldest, about, more := "active", "-", "", ""
+	state, oldest := "active", "-"
 	switch {
 	case c.ActionType == "":
 		state = "unregistered"
@@ -78,14 +78,16 @@ func channelRow(c monitor.Channel) []string {
 	if c.OldestWait != nil {
 		oldest = span(*c.OldestWait)
 	}
-	if c.Estimated {
-		about = "~"
+	return []string{c.Name, state, marked("~%s", c.Due, c.Estimated), oldest, marked("~%s", c.Deferred, c.Estimated), number(c.Running),
+		fmt.Sprintf("%.1f", c.Rate), marked("%s+", c.Retries, c.Capped), marked("%s+", c.Failures, c.Capped)}
+}
+
+// marked puts an inexact count into format.
+func marked(format string, n int64, inexact bool) string {
+	if inexact && n > 0 {
+		return fmt.Sprintf(format, number(n))
 	}
-	if c.Capped {
-		more = "+"
-	}
-	return []string{c.Name, state, about + number(c.Due), oldest, about + number(c.Deferred), number(c.Running),
-		fmt.Sprintf("%.1f", c.Rate), number(c.Retries) + more, number(c.Failures) + more}
+	return number(n)
 }
 
 func table[T any](out *strings.Builder, header string, rows []T, cells func(T) []string) {

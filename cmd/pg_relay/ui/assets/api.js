@@ -1,5 +1,8 @@
 // Calls to the server. A failure is thrown as {kind, message, hint}.
 
+// The most events in one answer.
+export const pageSize = 100;
+
 export const setToken = token => sessionStorage.setItem('token', token.trim().replace(/[^ -~]/g, '?'));
 
 export const hasToken = () => sessionStorage.getItem('token') !== null;

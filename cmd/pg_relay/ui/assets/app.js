@@ -1,4 +1,5 @@
-// Routing and refreshing. A page has a view(status, data, params) and may have a load(params) that fetches its data.
+// Routing and refreshing. A page has a view(status, data, params). It may have a load(params, previous) that fetches
+// its data; previous is what the last load gave, unless the user has asked for something since.
 
 import {get, hasToken, setToken} from './api.js';
 import {press} from './controls.js';
@@ -32,13 +33,13 @@ function navigate() {
   refresh(true);
 }
 
-// Without force, a page that is "still" keeps its data, and a page with selected text is left as it is.
+// Without force, a page that is hidden or has selected text is left as it is.
 async function refresh(force) {
   clearTimeout(timer);
   const mine = ++turn, began = performance.now(), {page, params} = visit;
+  let unfinished = false;
   if (force || !visit.loadedAt || (!document.hidden && getSelection().isCollapsed)) {
-    const keep = page.still && visit.loadedAt && !force;
-    const [status, data] = await Promise.allSettled([get('status'), keep ? visit.data : page.load?.(params)]);
+    const [status, data] = await Promise.allSettled([get('status'), page.load?.(params, force ? undefined : visit.data)]);
     if (mine !== turn) return;
     const error = status.reason ?? data.reason;
     if (error?.kind === 'token') return askForToken();
@@ -47,9 +48,10 @@ async function refresh(force) {
     if (!error) showPage(status.value, data.value);
     else if (!visit.loadedAt) render(element('page'));
     element('page').setAttribute('aria-busy', 'false');
+    unfinished = !error && data.value?.unfinished;
   }
   // A slow database is asked less often.
-  timer = setTimeout(refresh, Math.min(10000, Math.max(interval, 5 * (performance.now() - began))));
+  timer = setTimeout(refresh, unfinished ? 0 : Math.min(10000, Math.max(interval, 5 * (performance.now() - began))));
 }
 
 function showPage(status, data) {

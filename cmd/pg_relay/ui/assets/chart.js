@@ -33,7 +33,7 @@ export function chart(points, series, {minSeconds, minTop, format}) {
     h('div', {class: 'y'}, [top, top / 2, 0].map(value => h('span', {}, compact(value)))),
     svg('svg', {viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: 'none', role: 'img', 'aria-label': describe(points.at(-1))},
       [0, height / 2, height].map(level => svg('line', {x1: 0, x2: width, y1: level, y2: level})),
-      series.filter(({key}, i) => i === 0 || points.some(point => point[key] > 0)).map(area), points.map(hover)),
+      series.filter(({key}, i) => i === 0 || points.some(point => point[key] > 0)).reverse().map(area), points.map(hover)),
     h('div', {class: 'x'}, [start, (start + end) / 2, end].map(time => h('span', {}, clock(time)))));
 }
 

@@ -4,12 +4,12 @@
 CREATE OR REPLACE FUNCTION pgrelay._sample_backlog(p_now timestamptz)
 RETURNS TABLE (channel_key bigint, due bigint, deferred bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    v_share double precision := least(1, 1000.0 * current_setting('block_size')::integer
-                                         / greatest(1, pg_relation_size('pgrelay.queue')));
+    v_share numeric := least(1, 1000.0 * current_setting('block_size')::integer
+                                / greatest(1, pg_relation_size('pgrelay.queue')));
 BEGIN
     RETURN QUERY
-    SELECT q.channel_key, (count(*) FILTER (WHERE q.run_at <= p_now) / v_share)::bigint,
-           (count(*) FILTER (WHERE q.run_at > p_now) / v_share)::bigint
+    SELECT q.channel_key, round(count(*) FILTER (WHERE q.run_at <= p_now) / v_share, -2)::bigint,
+           round(count(*) FILTER (WHERE q.run_at > p_now) / v_share, -2)::bigint
     FROM pgrelay.queue q TABLESAMPLE SYSTEM (v_share * 100) REPEATABLE (0)
     WHERE q.dispatched_at IS NULL GROUP BY q.channel_key;
 END $$;

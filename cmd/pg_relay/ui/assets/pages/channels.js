@@ -27,10 +27,18 @@ const settingsCard = s => card('Settings', h('div', {class: 'padded'},
     ['on_failure', s.on_failure && channelLink(s.on_failure)], ['node_restricted', String(s.node_restricted)],
   ].map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {class: value == null && 'muted'}, value ?? 'not set'))))));
 
+// Looking for a healthy channel's failures reads the most, so it is not repeated at every refresh.
+const searchLife = 10000;
+
 export const channel = {
   under: 'channels',
-  load: ({name}) => Promise.all([get('channel', {name}), get('history', {channel: name, status: 'failed'})]),
-  view(status, [settings, failures], {name}) {
+  async load({name}, previous) {
+    const reuse = previous && Date.now() - previous.searchedAt < searchLife;
+    const [settings, failures] = await Promise.all([
+      get('channel', {name}), reuse ? previous.failures : get('history', {channel: name, status: 'failed'})]);
+    return {settings, failures, searchedAt: reuse ? previous.searchedAt : Date.now()};
+  },
+  view(status, {settings, failures}, {name}) {
     const c = status.channels.find(c => c.channel === (settings?.channel ?? name));
     if (!c) return [heading(name), card(null, empty('No such channel', 'It is not registered, and has no pending events.'))];
     const target = {channel: c.channel};
@@ -42,7 +50,7 @@ export const channel = {
         ['Throughput', `${rate(c.rate)}/s`, 'over the last minute'],
         ['Backlog', h('a', {href: href('events', target)}, count(c.backlog, c.estimated)), `and ${count(c.deferred, c.estimated)} deferred`],
         ['Oldest wait', span(c.oldest_wait), `${number(c.running)} running`],
-        ['Failures', failureCount(c), 'last 5 minutes, not replayed', c.failures > 0 && 'bad'],
+        ['Failures', failureCount(c), 'last 5 minutes', c.failures > 0 && 'bad'],
         ['Retries', number(c.retries), 'last 5 minutes'],
       ]),
       settings && settingsCard(settings),

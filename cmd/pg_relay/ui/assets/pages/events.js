@@ -1,10 +1,10 @@
-import {get} from '../api.js';
+import {get, pageSize} from '../api.js';
 import {cause, outcome, replayControl} from '../attempts.js';
 import {h} from '../dom.js';
 import {elapsed, number, plural, relative, span, stamp} from '../format.js';
 import {card, channelLink, channelSelect, control, empty, eventLink, filters, heading, snippet, table} from '../parts.js';
 
-const pageSize = 100, payloadLength = 65536;
+const payloadLength = 65536;
 
 const pendingTable = (status, rows, [timeTitle, time], otherwise) => table([
   ['Event', e => eventLink(e.id), 'lead'],

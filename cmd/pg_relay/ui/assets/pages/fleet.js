@@ -23,8 +23,8 @@ export const processors = {
     heading(['Processors ', status.fleet.paused && badge('paused', 'warn')]),
     card(null, table([
       ['Host', p => h('span', {class: 'name'}, p.hostname), 'lead'],
-      ['Instance', p => p.instance, 'num'],
-      ['Workers', p => p.workers, 'num'],
+      ['Instance', p => p.instance],
+      ['Workers', p => p.workers],
       ['Mode', p => p.mode],
       ['Connected', p => ago(p.connected_at, status)],
       ['Version', p => p.version],

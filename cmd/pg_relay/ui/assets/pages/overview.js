@@ -17,7 +17,7 @@ function totals({channels, processors}) {
     ['Throughput', `${rate(sum(channels, 'rate'))}/s`, 'over the last minute'],
     ['Backlog', count(sum(channels, 'backlog'), estimated), `and ${count(sum(channels, 'deferred'), estimated)} deferred`],
     ['Oldest wait', span(oldest?.oldest_wait), oldest?.channel ?? 'nothing is waiting'],
-    ['Failures', number(failures) + (channels.some(c => c.failures_capped) ? '+' : ''), 'last 5 minutes, not replayed', failures > 0 && 'bad'],
+    ['Failures', number(failures) + (channels.some(c => c.failures_capped) ? '+' : ''), 'last 5 minutes', failures > 0 && 'bad'],
     ['Processors', number(processors.length), plural(sum(processors, 'workers'), 'worker'), processors.length === 0 && 'bad'],
   ]);
 }
