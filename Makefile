@@ -7,8 +7,9 @@ WITH_PROGRAMS := $(WITH_POSTGRES) .ci/with-programs
 build:
 	go build -o bin/ ./cmd/pg_relay
 
+# Most tests wait more than they compute, so more run at once than a small machine has cores.
 test:
-	$(WITH_PROGRAMS) .ci/programs go test -race -timeout 30m ./...
+	$(WITH_PROGRAMS) .ci/programs go test -race -timeout 30m -parallel 6 ./...
 
 lint: lint-go lint-sql
 
