@@ -36,6 +36,7 @@ var measures = []measure{
 	idleMeasure,
 	deferredMeasure,
 	webhookMeasure,
+	dashboardMeasure,
 }
 
 type options struct {
