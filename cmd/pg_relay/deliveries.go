@@ -1,12 +1,17 @@
 package main
 
 import (
+	"io"
+	"log"
 	"os"
 	"time"
 
 	"pg_relay/actors/dispatch"
 	"pg_relay/transports/spool"
 )
+
+// net/http prints to the standard logger what an endpoint sends out of turn, which may echo a message.
+func init() { log.SetOutput(io.Discard) }
 
 // handlers returns what carries out each action type that is not SQL. It logs its own errors.
 func (d *daemon) handlers() (map[string]dispatch.Handler, error) {

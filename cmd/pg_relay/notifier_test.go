@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"io"
 	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -119,6 +122,25 @@ func TestEveryTransportDeliversAndFailsWithoutLeaking(t *testing.T) {
 			requireNoCanary(t, db, p)
 		})
 	}
+}
+
+func TestTextAfterTheEndOfAReplyIsNotLogged(t *testing.T) {
+	t.Parallel()
+	hungUp := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		defer close(hungUp)
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\nsent to a-canary@example.com")
+		_, _ = io.Copy(io.Discard, conn)
+		_ = conn.Close()
+	}))
+	defer server.Close()
+	db := newNotifierDB(t)
+	addProfile(t, db, "p", "webhook", "url", strconv.Quote(server.URL))
+	p := start(t, db)
+	require.Equal(t, "sent|1|HTTP 204", awaitOutcome(t, db, sendTo(t, db, "p")))
+	<-hungUp
+	requireNoCanary(t, db, p)
 }
 
 func TestKillAfterAcceptanceResendsWithTheSameIdentity(t *testing.T) {

@@ -1,7 +1,10 @@
 package transporttest_test
 
 import (
+	"io"
 	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"testing"
 	"time"
 
@@ -60,6 +63,17 @@ func TestWebhookReplyGoesToTheClassifier(t *testing.T) {
 
 	r.Script(tt.Reply{Body: "cut", Header: http.Header{"Content-Length": {"100"}}})
 	r.expect(transports.Transient, "connection closed", "classifier", `"app.classify"`)
+}
+
+func TestAReplyThatSwitchesProtocolsHoldsNoWorker(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.Copy(io.Discard, conn)
+		_ = conn.Close()
+	}))
+	defer server.Close()
+	newRig(t, tt.NewWebhook(tt.Options{})).expect(transports.Permanent, "HTTP 101", "url", strconv.Quote(server.URL))
 }
 
 func TestWebhookKeepsABatchOfConnections(t *testing.T) {

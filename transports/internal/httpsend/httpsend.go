@@ -73,7 +73,10 @@ func (c Client) Do(ctx context.Context, method, url string, header http.Header, 
 	}
 	defer func() { _ = resp.Body.Close() }()
 	r := &Response{Status: resp.StatusCode, Header: resp.Header}
-	r.Body, r.BodyErr = io.ReadAll(io.LimitReader(resp.Body, MaxReply))
+	// The body of a 101 is the bare connection, which no longer heeds ctx.
+	if resp.StatusCode != http.StatusSwitchingProtocols {
+		r.Body, r.BodyErr = io.ReadAll(io.LimitReader(resp.Body, MaxReply))
+	}
 	return r, nil
 }
 
