@@ -24,6 +24,8 @@ const (
 var (
 	forbiddenVars = []string{"PGPASSWORD", "PGSSLPASSWORD", StartNotifyVar, StopNotifyVar, OutageNotifyVar, TestNotifyVar}
 	varName       = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
+	// nearReference matches what was meant as a reference, and would go to the provider in place of the secret.
+	nearReference = regexp.MustCompile(`(?i)^\s*((bearer|basic|token) +)?_env:`)
 )
 
 // readEnv returns the value behind an _env: reference.

@@ -28,6 +28,13 @@ func TestReferencesResolveOnceAndOnlyAsWholeValues(t *testing.T) {
 	assert.Equal(t, `[{"_env:OUTER" : "_env:INNER"}, "x _env:OUTER", "\":", 1.10]`, got)
 }
 
+func TestAMistypedReferenceIsRefused(t *testing.T) {
+	for _, value := range []string{`" _env:A"`, `"_ENV:A"`, `{"Authorization": "Bearer _env:A"}`} {
+		_, err := resolve(value)
+		assert.ErrorContains(t, err, "would not be read", value)
+	}
+}
+
 func TestForbiddenVariables(t *testing.T) {
 	t.Setenv(envAllowVar, "*")
 	for name := range strings.FieldsSeq("PGPASSWORD PGSSLPASSWORD PG_RELAY_START_NOTIFY PG_RELAY_STOP_NOTIFY PG_RELAY_OUTAGE_NOTIFY PG_RELAY_TEST_NOTIFY") {

@@ -54,6 +54,8 @@ func resolveEnv(object map[string]json.RawMessage) (map[string][]string, error) 
 			if name, ok := strings.CutPrefix(value, envPrefix); ok && fault == nil {
 				value, fault = readEnv(name)
 				fromEnv[key] = append(fromEnv[key], strings.TrimSpace(name))
+			} else if fault == nil && nearReference.MatchString(value) {
+				fault = &FieldError{Problem: "has an _env: reference that would not be read; write the whole value as _env:NAME"}
 			}
 			return value
 		})

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"pg_relay/pg/extension"
 	"pg_relay/pg/pgtest"
 )
 
@@ -93,6 +94,15 @@ func TestProfileOwnsItsChannel(t *testing.T) {
 	assert.False(t, pgtest.Value[bool](t, db, "SELECT pgrelay_notifier.cancel($1)", other))
 }
 
+// A channel outlives a dropped notifier, and may be spelt otherwise than the profile that takes it over.
+func TestProfileTakesOverItsChannelInAnyLetterCase(t *testing.T) {
+	t.Parallel()
+	db := newNotifier(t, pgtest.Plain)
+	db.Exec(t, `DELETE FROM pgrelay_notifier.profiles; SELECT pgrelay_notifier.set_profile('HOOK', 'webhook', '{"url": "https://example.com"}')`)
+	require.Equal(t, "pending|0", statusOf(t, db, sendHook(t, db)))
+	require.Equal(t, []string{"HOOK|notifier:hook"}, db.Lines(t, "SELECT name, channel FROM pgrelay_notifier.list_profiles()"))
+}
+
 func TestNotifierRights(t *testing.T) {
 	eachWay(t, func(t *testing.T, way pgtest.Install) {
 		db := newNotifier(t, way)
@@ -158,8 +168,14 @@ func TestNotificationsSurviveDumpAndRestore(t *testing.T) {
 		id := sendHook(t, db)
 		attempt(t, db, id, "transient")
 		db.Exec(t, "SELECT pgrelay_notifier.debug_log($1, 'line'), pgrelay._relay_report_health('processor', NULL, 1, 'host', '{}')", id)
+		if way == pgtest.Plain {
+			again, err := extension.Script(extension.All()...)
+			require.NoError(t, err)
+			db.Psql(t, pgtest.Superuser, again)
+		}
 
 		restored := dumpAndRestore(t, db)
+		require.Equal(t, []string{"2"}, restored.Lines(t, "SELECT id FROM pgrelay.list_applications() WHERE application_name = 'pg_relay_notifier'"))
 		require.Equal(t, contents(t, db), contents(t, restored))
 		require.Equal(t, rights(t, db), rights(t, restored))
 		require.Equal(t, "retrying|1|HTTP 500", statusOf(t, restored, id))

@@ -49,7 +49,8 @@ type profile struct {
 }
 
 func (p *profile) validate() (err error) {
-	p.Host = strings.Trim(p.Host, " []")
+	p.Host = strings.Trim(p.Host, " \t\r\n[]")
+	p.Username, p.CAFile, p.ClientID = strings.TrimSpace(p.Username), strings.TrimSpace(p.CAFile), strings.TrimSpace(p.ClientID)
 	p.from, err = mimemail.ParseAddress("from", p.From)
 	if err = cmp.Or(transports.Require("host", p.Host), err, transports.Choose("tls", &p.TLS, tlsStart, tlsImplicit, tlsNone)); err != nil {
 		return err

@@ -68,3 +68,7 @@ func TestSMTPWritesALongMessageIDOnOneLine(t *testing.T) {
 	assert.Contains(t, string(r.last().Body), "Message-ID: <"+id+"@example.com>\r\n")
 	assert.Len(t, r.last().Mail.Header.Values("Message-Id"), 1)
 }
+
+func TestSMTPHostMayEndInALineBreak(t *testing.T) {
+	newRig(t, tt.NewSMTP(tt.Options{})).expect(transports.Sent, "SMTP 250", "host", `"127.0.0.1\r\n"`)
+}

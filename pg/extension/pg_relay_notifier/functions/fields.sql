@@ -39,6 +39,8 @@ BEGIN
     PERFORM pgrelay_notifier._require(
         pgrelay._trim(p_address) ~ format('^(?:%1$s *%2$s|(?:%3$s)?< *%1$s>)$', c_mailbox, c_comment, c_name),
         p_field, 'must be one mail address on one line', 'Write it as ada@example.com or "Lovelace, Ada" <ada@example.com>.');
+    PERFORM pgrelay_notifier._require(p_address !~* '=\?(?!(utf-8|iso-8859-1|us-ascii)\?)[^? ]+\?[bq]\?[^? ]*\?=', p_field,
+        'has a name encoded in a character set other than UTF-8 or ISO-8859-1', 'Write the name as plain text.');
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay_notifier._check_headers(p_field text, p_headers jsonb) RETURNS void

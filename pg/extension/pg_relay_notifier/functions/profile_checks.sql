@@ -36,10 +36,15 @@ LANGUAGE sql IMMUTABLE AS $$
     WHERE p_transport = ANY (required_by || optional_in)
 $$;
 
-CREATE OR REPLACE FUNCTION pgrelay_notifier._is_key_file(p_text text) RETURNS boolean
+-- An object, or a string that holds one. A reference inside such a string is never resolved.
+CREATE OR REPLACE FUNCTION pgrelay_notifier._is_key_file(p_value jsonb) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    v_file jsonb;
 BEGIN
-    RETURN p_text::jsonb ->> 'client_email' <> '' AND p_text::jsonb ->> 'private_key' ~ '^_env:|-----BEGIN (RSA )?PRIVATE KEY-----';
+    v_file := p_value #>> '{}';
+    RETURN v_file ->> 'client_email' <> '' AND (v_file ->> 'private_key' ~ '-----BEGIN (RSA )?PRIVATE KEY-----'
+                                                OR starts_with(p_value ->> 'private_key', '_env:'));
 EXCEPTION WHEN data_exception THEN
     RETURN false;
 END $$;
@@ -57,6 +62,11 @@ BEGIN
             pgrelay_notifier._require(upper(name) !~ '^(PG(SSL)?PASSWORD|PG_RELAY_(START|STOP|OUTAGE|TEST)_NOTIFY)$', v_field,
                 'may not read ' || name, 'Put the secret in a variable of its own.')
     FROM jsonb_path_query(p_value, 'strict $.** ? (@ starts with "_env:")') reference, pgrelay._trim(substr(reference #>> '{}', 6)) name;
+    -- Taken literally, it would go to the provider in place of the secret.
+    PERFORM pgrelay_notifier._require(false, v_field, 'has an _env: reference that would not be read',
+        'Write the whole value as _env:NAME, with _env in lower case. Put a word such as Bearer in the variable, or use bearer_token.')
+    FROM jsonb_path_query(p_value, 'strict $.** ? (@.type() == "string" && !(@ starts with "_env:"))') literal
+    WHERE literal #>> '{}' ~* '^\s*((bearer|basic|token) +)?_env:';
 
     IF p_kind = 'object' THEN
         PERFORM pgrelay_notifier._require(jsonb_typeof(p_value) = 'object', v_field, 'must be a JSON object', 'Write it as {"field": "value"}.');
@@ -73,7 +83,7 @@ BEGIN
         PERFORM pgrelay_notifier._require(CASE WHEN p_value::text ~ '^"? *[0-9]*\.?[0-9]+ *"?$' THEN v_text::numeric BETWEEN 0.001 AND 3600 END,
             v_field, 'must be a number of seconds above 0 and at most 3600', 'Write it without a unit, such as 30.');
     ELSIF p_kind = 'key_file' THEN
-        PERFORM pgrelay_notifier._require(pgrelay_notifier._is_key_file(v_text), v_field,
+        PERFORM pgrelay_notifier._require(pgrelay_notifier._is_key_file(p_value), v_field,
             'must be the content of the key file, with client_email and private_key', 'Put the file''s content in a variable and write _env:NAME.');
     ELSIF jsonb_typeof(p_value) <> 'string' THEN
         PERFORM pgrelay_notifier._require(false, v_field, 'must be a string', 'Put the value in double quotes.');
@@ -84,9 +94,10 @@ BEGIN
             'must be a host name alone', 'The port goes in "port".');
     ELSIF p_kind = 'url' THEN
         PERFORM pgrelay_notifier._require(
-            v_text ~* '^https?://([^/?#\x01-\x20]*@)?([^][/?#:@\\\x01-\x20]+|\[[0-9a-f:.]+\])(:[0-9]*)?([/?#][^\x01-\x1f\x7f]*)?$'
-            AND split_part(v_text, '?', 1) !~* '%(?![0-9a-f]{2})',
-            v_field, 'must be a URL that starts with https:// or http://', 'Write it on one line, such as https://example.com/hook.');
+            v_text ~* '^https?://([A-Za-z0-9._:~!$&''()*+,;=%@-]*@)?([^][/?#:@\\^`{|}%\x01-\x20\x7f]+|\[[0-9a-f:.]+\])(:[0-9]*)?([/?#][^\x01-\x1f\x7f]*)?$'
+            AND regexp_replace(v_text, '^([^?#]*)\?[^#]*', '\1') !~* '%(?![0-9a-f]{2})',
+            v_field, 'must be a URL that starts with https:// or http://',
+            'Write it on one line, such as https://example.com/hook, and percent-encode special characters.');
     ELSIF p_kind = 'choice' THEN
         PERFORM pgrelay_notifier._require(lower(v_text) = ANY (v_choices), v_field,
             'must be one of: ' || array_to_string(v_choices, ', '), 'Leave it out for the default.');

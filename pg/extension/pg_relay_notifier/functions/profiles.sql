@@ -76,6 +76,6 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
            (SELECT jsonb_object_agg(c.key, pgrelay_notifier._masked(k.kind, c.value))
             FROM jsonb_each(p.config) c LEFT JOIN pgrelay_notifier._profile_keys(p.transport) k USING (key)),
            a.channel, a.max_retries, p.created_at, p.updated_at
-    FROM pgrelay_notifier.profiles p LEFT JOIN pgrelay.actions a ON a.channel = 'notifier:' || p.name
+    FROM pgrelay_notifier.profiles p LEFT JOIN pgrelay.actions a ON lower(a.channel) = lower('notifier:' || p.name)
     ORDER BY p.name
 $$;
