@@ -77,7 +77,8 @@ func TestAnEventIsQueuedOnceUntilItsJobEnds(t *testing.T) {
 	b.Finish(t0, a, all(pg.Skipped, a))
 	require.Nil(t, b.Take(t0, 1))
 	_, added = read(b, t0, reading)
-	require.Equal(t, 1, added)
+	require.Zero(t, added, "found again, so no arrival")
+	require.Equal(t, []int64{1}, b.Take(t0, 1).Job.IDs)
 }
 
 func TestASuspectRunsAlone(t *testing.T) {

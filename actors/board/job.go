@@ -115,6 +115,8 @@ func (b *Board) Finish(now time.Time, a *Assignment, report messages.Report) {
 	for _, r := range report.Results {
 		if statuses[r.ID] = r.Status; r.Status.Closed() {
 			closed++
+		} else if r.Status == pg.Skipped && len(l.refused) < maxRuns {
+			l.refused[r.ID] = true
 		}
 	}
 	if !a.Job.Batch {

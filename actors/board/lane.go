@@ -38,6 +38,8 @@ type lane struct {
 	fresh  int                // runs in queue that are not followed
 	known  map[int64]struct{} // groups that are queued or with a worker
 	active int                // jobs with workers
+	// refused holds the events skipped since the last sweep. Finding one again is no arrival.
+	refused map[int64]bool
 
 	floor     pg.Position
 	cursor    pg.Position
@@ -57,7 +59,10 @@ type lane struct {
 }
 
 func newLane(key int64) *lane {
-	return &lane{Channel: pg.Channel{Key: key, Mode: pg.Concurrent}, known: map[int64]struct{}{}, more: true, size: baseWindow}
+	return &lane{
+		Channel: pg.Channel{Key: key, Mode: pg.Concurrent},
+		known:   map[int64]struct{}{}, refused: map[int64]bool{}, more: true, size: baseWindow,
+	}
 }
 
 func (l *lane) capacity(workers int) int { return max(baseWindow, l.BatchSize*(workers+1)) }
@@ -100,7 +105,7 @@ func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added
 		return 0
 	}
 	for _, r := range found.Runs {
-		if l.add(run{group: r.Group, ids: r.IDs, floor: lower(r.Start, horizon)}) {
+		if l.add(run{group: r.Group, ids: r.IDs, floor: lower(r.Start, horizon)}) && !l.refused[r.IDs[0]] {
 			added++
 		}
 	}
@@ -116,6 +121,7 @@ func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added
 	}
 	l.more, l.sweepOwed = full, !l.sweeping || full && behind
 	if l.sweeping {
+		clear(l.refused)
 		l.sweepAt, l.sweepDue = nil, now.Add(sweepRest*found.Cost)
 		if full {
 			l.sweepDue = l.sweepDue.Add(backlogSweepRest)
@@ -130,6 +136,7 @@ func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added
 // emptied takes in that nothing at all waits from the floor on.
 func (l *lane) emptied(horizon pg.Position) {
 	l.raiseFloor(horizon)
+	clear(l.refused)
 	l.cursor, l.sweepAt, l.more, l.sweepOwed = pg.Position{}, nil, false, false
 }
 

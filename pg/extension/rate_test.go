@@ -61,3 +61,13 @@ func TestReservationsTakeTurns(t *testing.T) {
 	require.NoError(t, <-done)
 	r.want(`SELECT sum(starts) FROM pgrelay.rate_slices`, "1")
 }
+
+// A Processor often reserves a start for an event that another has already run.
+func TestARefundedStartCanBeTakenAtOnce(t *testing.T) {
+	r := newRig(t, `SELECT pgrelay.configure('c', p_rate_limit := 1000, p_rate_period := '31 days')`)
+	assert.Equal(t, 1, r.reserve("0", 1).Granted)
+	unused := r.reserve("1 s", 1)
+	r.do(`SELECT pgrelay._relay_refund(channel_key, $1, 1) FROM pgrelay.get('c')`, unused.Slice)
+	assert.Equal(t, 1, r.reserve("0", 1).Granted)
+	r.want(`SELECT sum(starts) FROM pgrelay.rate_slices`, "2")
+}

@@ -33,5 +33,7 @@ CREATE TABLE pgrelay.rate_slices (
     slice       bigint NOT NULL,
     last_at     timestamptz NOT NULL,
     starts      integer NOT NULL,
+    -- Starts refunded since the last grant. They have had their wait, and need no other.
+    spare       integer NOT NULL DEFAULT 0,
     PRIMARY KEY (channel_key, slice)
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
