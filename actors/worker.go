@@ -66,8 +66,8 @@ func (w *worker) run(job messages.Job) {
 	w.reportCancels(report.Cancelled)
 	interrupted := job.Ctx.Err() != nil
 	var death *pg.Death
-	// A delivery runs no action, and an interrupted job lost its connection by our doing.
-	if len(report.Results) == 0 && !interrupted && !w.runner.Delivers(job.Channel.ActionType) && pg.EndedBackend(err) {
+	// An interrupted job lost its connection by our doing. Deliveries count too, or they would be resent for ever.
+	if len(report.Results) == 0 && !interrupted && pg.EndedBackend(err) {
 		death = &pg.Death{Channel: job.Channel.Name, IDs: job.IDs, Batch: job.Batch, Cause: err}
 	}
 	w.done(report, err, death)
