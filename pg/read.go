@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -105,12 +106,16 @@ type Head struct {
 	Place time.Time
 }
 
+// Share is a Processor's rank among those that are connected. The zero Share is unknown.
+type Share struct{ Rank, Of int }
+
 // Reading answers a ReadRequest.
 type Reading struct {
 	Fleet
 	Rest       Rest
 	Horizon    time.Time // no event that commits later has an earlier place; zero if unknown
 	Suspects   []int64   // events that must run alone
+	Share      Share     // comes with the horizon
 	Found      []Found
 	Heads      []Head
 	SurveyCost time.Duration
@@ -120,9 +125,15 @@ type Reading struct {
 func (c *Conn) Read(ctx context.Context, mode string, request ReadRequest) (reading Reading, err error) {
 	// A call of its own: the sleeper's lock outlasts a failed transaction, and must be held before the read begins.
 	err = c.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		var horizon *time.Time
+		var (
+			horizon    *time.Time
+			processors []int32
+		)
 		err := conn.QueryRow(ctx, "SELECT * FROM pgrelay._relay_state($1, $2, $3)", request.Sleep, c.asleep, request.Horizon).
-			Scan(&reading.ReloadToken, &reading.Paused, &reading.Rest, &horizon, &reading.Suspects)
+			Scan(&reading.ReloadToken, &reading.Paused, &reading.Rest, &horizon, &reading.Suspects, &processors)
+		if rank := slices.Index(processors, c.backend.PID); rank >= 0 {
+			reading.Share = Share{rank, len(processors)}
+		}
 		if horizon != nil {
 			reading.Horizon = *horizon
 		}

@@ -32,6 +32,7 @@ type Board struct {
 
 	lanes      map[int64]*lane
 	suspects   []int64
+	share      pg.Share
 	turns      uint64
 	horizon    pg.Position
 	horizonDue time.Time
@@ -66,6 +67,9 @@ func (b *Board) Absorb(now time.Time, reading pg.Reading) (added int) {
 	if !reading.Horizon.IsZero() {
 		b.horizon = pg.Position{Place: reading.Horizon}
 	}
+	if reading.Share.Of > 0 {
+		b.share = reading.Share
+	}
 	if reading.Rest != pg.Asleep {
 		b.Unsettle()
 	}
@@ -82,7 +86,7 @@ func (b *Board) Absorb(now time.Time, reading pg.Reading) (added int) {
 		if only := b.config.OnlyChannel; only != "" && found.Name != only {
 			found.Paused = true
 		}
-		added += l.absorb(now, b.horizon, found)
+		added += l.absorb(now, b.horizon, b.share, found)
 		l.current, reported[found.Key] = reading.Rest == pg.Asleep, true
 		b.nextDue = earlier(b.nextDue, now.Add(found.DueIn))
 	}

@@ -51,6 +51,8 @@ type lane struct {
 	asked     pg.Window
 	sweeping  bool // asked is part of a sweep
 
+	sharing sharing
+
 	holdUntil time.Time
 	turn      uint64
 	perEvent  time.Duration
@@ -89,7 +91,7 @@ func (l *lane) window(now time.Time, workers int) pg.Window {
 }
 
 // absorb takes in what the window held, and returns the number of new runs.
-func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added int) {
+func (l *lane) absorb(now time.Time, horizon pg.Position, share pg.Share, found pg.Found) (added int) {
 	fromFloor := l.asked.Size > 0 && l.asked.After == l.asked.Floor
 	if found.Paused || found.Mode != l.Mode {
 		l.clear()
@@ -97,6 +99,7 @@ func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added
 	l.Channel = found.Channel
 	if fromFloor {
 		l.raiseFloor(lower(found.First, horizon))
+		l.sharing.sawHead(now, found.First)
 	}
 	if found.Paused {
 		return 0
@@ -104,18 +107,23 @@ func (l *lane) absorb(now time.Time, horizon pg.Position, found pg.Found) (added
 		l.more = true
 		return 0
 	}
+	full := found.Seen >= l.asked.Size
+	behind := found.Seen > 0 && found.Last.Before(l.cursor)
+	// A channel's first read has a window of the database's choosing, so its being full says little.
+	shared := l.sharing.applies(now, full && l.asked.Size >= baseWindow, behind)
 	for _, r := range found.Runs {
+		if shared && !inShare(share, r.Group) {
+			continue
+		}
 		if l.add(run{group: r.Group, ids: r.IDs, floor: lower(r.Start, horizon)}) && !l.refused[r.IDs[0]] {
 			added++
 		}
 	}
 
-	full := found.Seen >= l.asked.Size
 	// Rows that cannot run here are crossed in ever larger steps.
 	if l.size = baseWindow; full && len(found.Runs) < found.Seen/4 {
 		l.size = min(2*l.asked.Size, maxWindow)
 	}
-	behind := found.Seen > 0 && found.Last.Before(l.cursor)
 	if found.Seen > 0 && !behind {
 		l.cursor = found.Last
 	}

@@ -1,16 +1,18 @@
 -- How a Processor finds events. It reads each channel from a position of its own, so that neither another
 -- channel's backlog nor the dead index entries at the head of this one cost anything.
 
--- The state of the fleet, read before each look at the queue.
+-- The state of the fleet, read before each look at the queue. The horizon and the connected Processors come from
+-- pg_locks, so they are read only on request.
 CREATE OR REPLACE FUNCTION pgrelay._relay_state(p_sleep boolean, p_asleep boolean, p_horizon boolean)
-RETURNS TABLE (reload_token text, paused boolean, rest text, horizon timestamptz, suspects bigint[])
+RETURNS TABLE (reload_token text, paused boolean, rest text, horizon timestamptz, suspects bigint[], processors integer[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     v_rest text := pgrelay._rest(p_sleep, p_asleep);
 BEGIN
     RETURN QUERY
     SELECT f.reload_token::text, pgrelay._is_paused(f.desired_state, f.pause_until, clock_timestamp()), v_rest,
-           CASE WHEN p_horizon THEN pgrelay._horizon() END, ARRAY(SELECT s.queue_id FROM pgrelay.suspects s)
+           CASE WHEN p_horizon THEN pgrelay._horizon() END, ARRAY(SELECT s.queue_id FROM pgrelay.suspects s),
+           CASE WHEN p_horizon THEN ARRAY(SELECT p.pid FROM pgrelay.list_processors() p) END
     FROM pgrelay.processor_control f;
 END $$;
 
