@@ -97,7 +97,7 @@ func (c *Conn) use(ctx context.Context, f func(context.Context, *pgx.Conn) error
 	switch {
 	case err == nil:
 		return nil
-	case c.conn.IsClosed():
+	case c.conn.IsClosed(), c.life.Err() != nil:
 		if SQLState(err) == "" && !c.warned.Load() && c.life.Err() == nil && ctx.Err() == nil {
 			c.vanished.Store(true)
 		}

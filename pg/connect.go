@@ -62,7 +62,7 @@ func (d *Dialer) Worker(ctx context.Context, number int) (*Conn, error) {
 		// binary: as text, times would follow the role's DateStyle.
 		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 		config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-			return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: cancelGrace}
+			return &canceller{conn: conn}
 		}
 	})
 }
