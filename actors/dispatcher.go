@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// A job that lasts this long has met a slow event, and will start no other.
-	stuckAfter = 3 * dispatch.Budget
+	// A job that overruns its budget by this much has met a slow event, and will start no other.
+	stuckAfter = 2 * dispatch.Budget
 	// A worker that has waited this long for the database has its connection looked into.
 	silentAfter = 5 * time.Second
 	// After a worker has lost its connection nothing is handed out, so that an event that kills
@@ -260,8 +260,8 @@ func (d *dispatcher) step(now time.Time) {
 		}
 	}
 	for _, s := range d.seats {
-		if s.assignment != nil && s.assignment.Divisible() {
-			next = earliest(next, s.assignment.Since.Add(stuckAfter))
+		if a := s.assignment; a != nil && a.Divisible() {
+			next = earliest(next, a.Since.Add(a.Job.Budget+stuckAfter))
 		}
 	}
 	d.alarm.set(d.board.HoldEnds(now, next).Sub(now))
@@ -269,7 +269,7 @@ func (d *dispatcher) step(now time.Time) {
 
 func (d *dispatcher) reofferStuck(now time.Time) {
 	for _, s := range d.seats {
-		if a := s.assignment; a != nil && a.Divisible() && now.Sub(a.Since) >= stuckAfter {
+		if a := s.assignment; a != nil && a.Divisible() && now.Sub(a.Since) >= a.Job.Budget+stuckAfter {
 			a.Reoffer()
 		}
 	}

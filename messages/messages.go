@@ -134,10 +134,11 @@ type Job struct {
 	Conn    *pg.Conn
 	Channel pg.Channel
 	IDs     []int64
-	Batch   bool        // they may share a transaction
-	Floor   pg.Position // all that wait in their groups lie after it
-	Groups  []int64     // ordered groups to report the next events of
-	Follow  int         // how many for each group
+	Batch   bool          // they may share a transaction
+	Floor   pg.Position   // all that wait in their groups lie after it
+	Groups  []int64       // ordered groups to report the next events of
+	Follow  int           // how many for each group
+	Budget  time.Duration // how long it goes on starting events; 0 for the least
 }
 
 // Report is what a worker made of a Job.

@@ -19,7 +19,7 @@ const maxQueued = 60000
 // Config describes the Processor that a board serves.
 type Config struct {
 	Workers     int
-	Budget      time.Duration                // how long a job should last
+	Budget      time.Duration                // how long a job should last, with few workers
 	Delivers    func(actionType string) bool // tells the action types that are not run as SQL
 	OnlyChannel string                       // if set, every other channel is left alone
 	Selection   pg.Selection

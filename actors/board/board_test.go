@@ -161,3 +161,23 @@ func TestABurstOfWakeUpsKeepsTheProcessorAwakeForAWhile(t *testing.T) {
 	require.False(t, pace.Begin(t0.Add(time.Second)), "one event is enough if no worker is free")
 	require.True(t, pace.Begin(t0.Add(2*time.Second)))
 }
+
+func TestJobsGrowLongerOnlyBeyondAChannelsFourthWorker(t *testing.T) {
+	b := board.New(board.Config{Workers: 9, Budget: 40 * time.Millisecond, Delivers: func(string) bool { return false }})
+	ids := make([]int64, 1000)
+	for i := range ids {
+		ids[i] = int64(i + 1)
+	}
+	read(b, t0, pg.Reading{Found: []pg.Found{found(channel(1), ids...)}})
+	read(b, t0, pg.Reading{Found: []pg.Found{found(channel(1), ids...)}})
+	first := b.Take(t0, 1)
+	b.Finish(t0.Add(2*time.Millisecond), first, all(pg.OK, first))
+
+	var sizes []int
+	for range 9 {
+		job := b.Take(t0, 1).Job
+		require.Equal(t, time.Duration(len(job.IDs))*2*time.Millisecond, job.Budget)
+		sizes = append(sizes, len(job.IDs))
+	}
+	require.Equal(t, []int{20, 20, 20, 20, 25, 30, 35, 40, 45}, sizes)
+}

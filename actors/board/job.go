@@ -13,6 +13,8 @@ const (
 	// maxGroups bounds the advisory locks that one batch takes.
 	maxGroups = 64
 	minFollow = 4
+	// briefJobs is how many workers a lane can have before its jobs grow longer.
+	briefJobs = 4
 )
 
 // Assignment is a job, and what the board needs to take its report.
@@ -44,7 +46,7 @@ func (b *Board) Take(now time.Time, idle int) *Assignment {
 		share = min(share, maxGroups)
 	}
 	a := &Assignment{
-		Job: messages.Job{Channel: l.Channel, Floor: l.queue[0].floor}, Since: now,
+		Job: messages.Job{Channel: l.Channel, Floor: l.queue[0].floor, Budget: b.budget(l)}, Since: now,
 		board: b, lane: l, horizon: b.feed.horizonOf(l.Key), delivered: b.config.Delivers(l.ActionType),
 	}
 	for job := &a.Job; len(a.runs) < share && len(job.IDs) < size; {
@@ -85,7 +87,13 @@ func (b *Board) jobSize(l *lane) (size int, batch bool) {
 	case delivered, l.perEvent == 0:
 		return 1, false
 	}
-	return int(min(max(b.config.Budget/l.perEvent, 1), maxJob)), false
+	return int(min(max(b.budget(l)/l.perEvent, 1), maxJob)), false
+}
+
+// budget is how long the lane's next job should last. Handing out a job costs more than a small event, so many workers
+// get longer ones. One of them still comes free as often.
+func (b *Board) budget(l *lane) time.Duration {
+	return b.config.Budget * time.Duration(max(l.active+1, briefJobs)) / briefJobs
 }
 
 // Divisible reports whether the job has events that another worker could run meanwhile.

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// Budget is how long a job goes on starting events. Short, so that channels take turns and a
-	// timeout or a slow event concerns one event only.
+	// Budget is how long a job goes on starting events, unless it is given longer. Short, so that channels take
+	// turns and a timeout or a slow event concerns one event only.
 	Budget = 40 * time.Millisecond
 
 	throttledHold = 25 * time.Millisecond
@@ -36,7 +36,9 @@ func (r *Runner) executorOf(job messages.Job) executor {
 	case job.Batch:
 		return runBatch
 	}
-	return runInTurn
+	return func(ctx context.Context, conn *pg.Conn, claim pg.Claim) (messages.Report, error) {
+		return runInTurn(ctx, conn, claim, max(job.Budget, Budget))
+	}
 }
 
 // Delivers reports whether events of this type are carried out by a Handler.

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"time"
 
 	"pg_relay/messages"
 	"pg_relay/pg"
@@ -15,8 +16,8 @@ func runBatch(ctx context.Context, conn *pg.Conn, claim pg.Claim) (messages.Repo
 	return messages.Report{Results: results}, err
 }
 
-func runInTurn(ctx context.Context, conn *pg.Conn, claim pg.Claim) (messages.Report, error) {
-	results, interruption, err := conn.Run(ctx, claim, Budget)
+func runInTurn(ctx context.Context, conn *pg.Conn, claim pg.Claim, budget time.Duration) (messages.Report, error) {
+	results, interruption, err := conn.Run(ctx, claim, budget)
 	switch {
 	case pg.IsLost(err):
 		return messages.Report{}, err
