@@ -27,6 +27,7 @@ type Pace struct {
 	burstStart time.Time
 	arrivals   int
 	awakeUntil time.Time
+	beside     time.Time // since when that has been its state of rest
 }
 
 // Wake notes a wake-up.
@@ -58,11 +59,17 @@ func (p *Pace) Begin(now time.Time) (sleep bool) {
 func (p *Pace) End(now time.Time, rest pg.Rest, added int) {
 	took := now.Sub(p.read)
 	p.read = now
+	if rest != pg.Beside {
+		p.beside = time.Time{}
+	} else if p.beside.IsZero() {
+		p.beside = now
+	}
 	switch {
 	case rest == pg.Asleep:
 		p.wait = asleepPoll
 	case rest == pg.Beside:
-		p.wait = besidePoll
+		// Only producers that have been open all this time can commit unheard, and the wait adds little to theirs.
+		p.wait = min(max(now.Sub(p.beside)/3, besidePoll), asleepPoll)
 	case added > 0:
 		p.wait = minPoll
 		p.arrived(now, added)
