@@ -91,13 +91,15 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer stopReports()
 	s := &shift{
 		Worker: w, control: control, jobs: jobs, reports: reports, held: map[int64]*lease{},
-		ended: make(chan ending, w.config.Concurrency), stir: make(chan struct{}, 1), traced: w.pool.Config().ConnConfig.Tracer != nil,
+		ended: make(chan ending, w.config.Concurrency), stir: make(chan struct{}, 1), idle: make(chan func()),
+		traced: w.pool.Config().ConnConfig.Tracer != nil,
 	}
 
 	var keeper, reporter sync.WaitGroup
 	keeper.Go(s.keep)
 	reporter.Go(s.report)
 	err = s.fetch(ctx)
+	close(s.idle)
 
 	grace := time.AfterFunc(w.config.Grace, func() { stopJobs(ErrShutdown) })
 	defer grace.Stop()
@@ -126,6 +128,7 @@ type shift struct {
 
 	ended    chan ending
 	stir     chan struct{}  // tells fetch that a handler has returned, or an outcome is recorded
+	idle     chan func()    // read by the goroutines whose jobs have ended
 	handling sync.WaitGroup // handlers that have not returned
 	handing  sync.WaitGroup // jobs that have not reached ended
 
@@ -146,7 +149,7 @@ func (s *shift) start(l *lease) {
 	a := &attempt{begin: func(ctx context.Context) (pgx.Tx, error) { return tx, tx.acquire(ctx) }}
 	s.handling.Add(1)
 	s.handing.Add(1)
-	go a.run(ctx, s.handlers[fold(l.Channel)], l.Event, l.payload, func(o Outcome) {
+	done := func(o Outcome) {
 		defer s.handing.Done()
 		e := ending{id: l.ID, Outcome: o, cause: context.Cause(ctx)}
 		cancel(nil)
@@ -164,7 +167,21 @@ func (s *shift) start(l *lease) {
 		s.taken -= s.weight(l)
 		s.mu.Unlock()
 		s.stirFetch()
-	})
+	}
+	s.spawn(func() { a.run(ctx, s.handlers[fold(l.Channel)], l.Event, l.payload, done) })
+}
+
+// spawn runs a job on an idle goroutine if there is one. A new one must grow its stack, which costs more than a small job.
+func (s *shift) spawn(job func()) {
+	select {
+	case s.idle <- job:
+	default:
+		go func() {
+			for open := true; open; job, open = <-s.idle {
+				job()
+			}
+		}()
+	}
 }
 
 // weight is how much of the worker a job takes. One more lapse would end a job that has had two, so nothing starts

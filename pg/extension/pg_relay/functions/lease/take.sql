@@ -44,7 +44,7 @@ BEGIN
             INSERT INTO pgrelay.leases
             SELECT q.id, q.channel_key, v_now, v_now + h.duration,
                    v_now + (SELECT a.timeout FROM pgrelay.actions a WHERE a.channel_key = q.channel_key), coalesce(v_lapses, 0),
-                   h.action_type, pg_backend_pid(), session_user, current_setting('application_name'), inet_client_addr()
+                   h.action_type, pg_backend_pid(), session_user, (SELECT current_setting('application_name')), (SELECT inet_client_addr())
             FROM unnest(v_admitted) e (at), LATERAL (SELECT id, channel_key FROM pgrelay.queue WHERE ctid = e.at OFFSET 0) q
             -- Raises 40001 for a lease that this snapshot cannot see.
             ON CONFLICT DO NOTHING RETURNING queue_id)
