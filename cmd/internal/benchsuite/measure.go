@@ -58,12 +58,15 @@ type results struct {
 }
 
 func (r results) median(f figure) (value float64, ok bool) {
-	sorted := slices.Sorted(slices.Values(r.values[f]))
-	n := len(sorted)
-	if n == 0 || r.failures[f.trial] != nil {
+	if len(r.values[f]) == 0 || r.failures[f.trial] != nil {
 		return 0, false
 	}
-	return (sorted[(n-1)/2] + sorted[n/2]) / 2, true
+	return median(r.values[f]), true
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
 // withoutPeers leaves the rows that have a peer as their baseline with their own figure, and no target.
@@ -77,12 +80,18 @@ func (m measure) withoutPeers() measure {
 	return measure{m.name, rows}
 }
 
+// trialsOf lists each trial once, and close to its first baseline.
 func trialsOf(measures []measure) (trials []*trial) {
 	for _, m := range measures {
 		for _, r := range m.rows {
+			at := len(trials)
+			if len(r.against) > 0 && slices.Contains(trials, r.against[0].trial) {
+				at = slices.Index(trials, r.against[0].trial)
+			}
 			for _, f := range append([]figure{r.figure}, r.against...) {
 				if !slices.Contains(trials, f.trial) {
-					trials = append(trials, f.trial)
+					trials = slices.Insert(trials, at, f.trial)
+					at++
 				}
 			}
 		}

@@ -82,7 +82,7 @@ func (r row) judge(taken results) line {
 			l.Verdict, l.Error = failed, l.Baseline.Trial+": measured 0"
 			return l
 		}
-		score /= l.Baseline.Median
+		score = ratio(l.Figure, l.Baseline)
 		l.Ratio = score
 	}
 	switch {
@@ -96,6 +96,18 @@ func (r row) judge(taken results) line {
 		l.Verdict = mustMet
 	}
 	return l
+}
+
+// ratio is the median of each round's own ratio, in which a slow spell of the machine cancels out.
+func ratio(figure, baseline value) float64 {
+	if len(figure.Runs) != len(baseline.Runs) || slices.Contains(baseline.Runs, 0) {
+		return figure.Median / baseline.Median
+	}
+	ratios := slices.Clone(figure.Runs)
+	for round := range ratios {
+		ratios[round] /= baseline.Runs[round]
+	}
+	return median(ratios)
 }
 
 func (r report) shortfall() error {
@@ -112,7 +124,7 @@ func (r report) writeMarkdown(out io.Writer) {
 	for _, fact := range r.Setup {
 		fmt.Fprintln(out, "-", fact)
 	}
-	fmt.Fprintf(out, "- Runs of each trial: %d; the median counts\n", r.Runs)
+	fmt.Fprintf(out, "- Runs of each trial: %d; the median counts, also of a ratio\n", r.Runs)
 	if r.Scale != 1 {
 		fmt.Fprintf(out, "- Every size and duration was multiplied by %g, so the sizes named above do not apply\n", r.Scale)
 	}

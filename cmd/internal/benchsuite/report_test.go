@@ -40,6 +40,18 @@ func TestRowsAreJudgedByMediansAgainstTheBestBaseline(t *testing.T) {
 	require.EqualError(t, r.shortfall(), "MISSED: c\nMISSED: d\nFAILED: g")
 }
 
+func TestARatioComparesRunsOfTheSameRound(t *testing.T) {
+	ours, theirs := &trial{name: "ours"}, &trial{name: "theirs"}
+	// The machine slowed down between the two trials of the second round.
+	taken := results{values: map[figure][]float64{ours.rate(): {200, 200, 100}, theirs.rate(): {100, 50, 50}}}
+	require.InDelta(t, 2, row{figure: ours.rate(), against: []figure{theirs.rate()}}.judge(taken).Ratio, 1e-9)
+}
+
+func TestATrialRunsCloseToItsBaseline(t *testing.T) {
+	trials := trialsOf([]measure{throughputMeasure, latencyMeasure, workflowsMeasure, roleMeasure})
+	require.Equal(t, []*trial{roleDrain, defaultDrain, riverExactlyOnce}, trials[:3])
+}
+
 func TestEachSectionIsATableUnderItsHeading(t *testing.T) {
 	opts, err := parseOptions(strings.Fields("--only throughput,webhook,idle --no-peers"), io.Discard)
 	require.NoError(t, err)
