@@ -1,6 +1,6 @@
 -- The events of a workflow's own channel. They have their run's key, so they come one at a time. A payload is one of:
 --
---     {"run"}                             make a pass
+--     {"run"}   {"run", "start"}          make a pass; the first needs no look for waits that have ended
 --     {"run", "step": n}                  carry out a run step
 --     {"run", "timer": n}                 a sleep or a wait is due
 --     {"run", "cancel"}   {"signal"}      cancel() or signal() was called
@@ -105,6 +105,8 @@ BEGIN
     -- An event can outlive its run, whose key another may then take.
     IF r.id IS NULL OR coalesce(v_news -> 'lost', v_news) ->> 'run' <> r.id::text THEN
         RETURN;
+    ELSIF v_news ? 'start' AND r.cancel IS NULL THEN
+        has_news := r.finished_at IS NULL;
     ELSIF v_news ? 'step' THEN
         SELECT s.n, q.retry_count + 1, s.sql, s.arg, r.finished_at IS NULL INTO step, attempts, sql, arg, has_news
         FROM pgrelay_flow.steps s WHERE s.run_id = r.id AND s.n = (v_news ->> 'step')::integer AND s.status = 'pending';

@@ -10,7 +10,7 @@ DECLARE
     v_value pg_catalog.jsonb;
 BEGIN
     -- Only a cursor tells whether a statement returns rows before it runs. The commonest that does not is spared the try.
-    IF p_sql !~* E'^\\s*(insert|update|delete)\\M' OR p_sql ~* 'returning' THEN
+    IF p_sql !~* E'^\\s*(insert|update|delete)\\M' OR pg_catalog.lower(p_sql COLLATE pg_catalog."C") LIKE '%returning%' THEN
         BEGIN
             OPEN v_rows NO SCROLL FOR EXECUTE p_sql USING p_arg;
         EXCEPTION WHEN invalid_cursor_definition THEN
@@ -82,7 +82,7 @@ BEGIN
             v_passes := v_passes + 1;
             EXIT WHEN NOT v_command ? 'step';
             IF v_handles IS NULL THEN
-                SELECT p.prosrc ~* E'\\mexception\\M[^;'']*\\mwhen\\M' INTO v_handles
+                SELECT pg_catalog.lower(p.prosrc) LIKE '%exception%' AND p.prosrc ~* E'\\mexception\\M[^;'']*\\mwhen\\M' INTO v_handles
                 FROM pg_catalog.pg_proc p WHERE p.oid = pg_catalog.to_regprocedure(p_function || '(pg_catalog.jsonb)');
             END IF;
             IF v_handles OR v_command -> 'after_catch' = 'true' THEN

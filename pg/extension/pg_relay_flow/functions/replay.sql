@@ -1,5 +1,5 @@
 -- One pass of a workflow's function: read-only, from the top, until it returns, fails or needs a step that has not ended.
--- It suspends by raising assert_failure, which passes through WHEN OTHERS, with a command in the detail.
+-- It suspends by raising P0004 (assert_failure), which passes through WHEN OTHERS, with a command in the detail.
 --
 -- A handler in the function rolls back every setting made in its block, but not the position of a cursor. So each step's
 -- stored outcome, its card, is dealt as a cursor, and a card that is drawn stays drawn. Another cursor counts the draws;
@@ -20,8 +20,12 @@ DECLARE
     d pgrelay_flow._deck;
     s record;
 BEGIN
-    SELECT r.input, NULL, 0, (SELECT a.channel_key FROM pgrelay.actions a WHERE a.channel_key = r.channel_key AND a.rate_limit IS NULL AND r.cancel IS NULL)
+    SELECT r.input, NULL, EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run)::integer,
+           (SELECT a.channel_key FROM pgrelay.actions a WHERE a.channel_key = r.channel_key AND a.rate_limit IS NULL AND r.cancel IS NULL)
     INTO STRICT d FROM pgrelay_flow.runs r WHERE r.id = p_run AND r.xact = pg_current_xact_id();
+    IF d.last = 0 THEN
+        RETURN d;
+    END IF;
     FOR s IN
         SELECT pgrelay_flow._pile(kind, name) AS pile, max(n) AS last, bool_or(status = 'again' OR n > 980) AS bars_sharing,
                array_agg(ROW(n, status, result, error)::pgrelay_flow._card ORDER BY n) FILTER (WHERE status <> 'again') AS cards
@@ -58,7 +62,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgrelay_flow._stop(p_sqlstate text, p_message text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    RAISE assert_failure USING MESSAGE = 'pgrelay_flow suspends',
+    RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow suspends',
         DETAIL = pg_catalog.jsonb_build_object('kind', 'fail', 'sqlstate', p_sqlstate, 'error', p_message);
 END $$;
 
@@ -118,7 +122,7 @@ BEGIN
     IF c.status IS NULL AND p_kind = 'await' THEN
         PERFORM pgrelay_flow._stop('42704', pg_catalog.format('await() found no step "%s". Begin it with pgrelay_flow.spawn() first.', p_name));
     END IF;
-    RAISE assert_failure USING MESSAGE = 'pgrelay_flow suspends', DETAIL = CASE
+    RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow suspends', DETAIL = CASE
         WHEN c.status IS NULL THEN p_arguments || pg_catalog.jsonb_build_object('kind', p_kind, 'step', p_name, 'after_catch', c.n = 1)
         ELSE pg_catalog.jsonb_build_object('kind', 'wait', 'n', c.n) END;
 END $$;
@@ -136,7 +140,7 @@ BEGIN
     SET TRANSACTION READ ONLY;
     EXECUTE 'SELECT ' || p_function || '($1)' INTO v_value USING d.input;
     -- Leaving by an exception ends READ ONLY, and closes the cursors.
-    RAISE assert_failure USING MESSAGE = 'pgrelay_flow returns';
+    RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow returns';
 EXCEPTION WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_step = CONSTRAINT_NAME;
     RETURN CASE SQLSTATE || SQLERRM

@@ -79,7 +79,7 @@ BEGIN
         VALUES (v_id, a.channel_key, substr(a.channel, 6), p_key, coalesce(p_key, 'run:' || v_id), p_input, p_parent)
         ON CONFLICT DO NOTHING RETURNING * INTO r;
         IF FOUND THEN
-            PERFORM CASE WHEN a.active THEN pgrelay_flow._post(r, '{}') ELSE (pgrelay_flow._workflow(p_name, true)).channel_key END;
+            PERFORM CASE WHEN a.active THEN pgrelay_flow._post(r, '{"start": true}') ELSE (pgrelay_flow._workflow(p_name, true)).channel_key END;
         ELSE
             SELECT * INTO r FROM pgrelay_flow.runs WHERE event_key = p_key COLLATE "C" AND channel_key = a.channel_key;
             v_id := pgrelay._next_id();

@@ -4,16 +4,17 @@
 CREATE OR REPLACE FUNCTION pgrelay_flow.run(p_step text, p_sql text, p_arg jsonb DEFAULT NULL) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
-    c           pgrelay_flow._card := pgrelay_flow._draw('run', p_step);
-    v_arguments pg_catalog.jsonb;
+    c pgrelay_flow._card := pgrelay_flow._draw('run', p_step);
 BEGIN
-    -- An expression that has raised is slow for the rest of the transaction, so the one that suspends does nothing else.
     IF c.status = 'ok' THEN
         RETURN c.result;
+    ELSIF c.status IS NULL AND p_arg IS NOT NULL AND coalesce(pg_catalog.current_setting('pgrelay_flow.rehearsing', true), '') = '' THEN
+        -- What _ask() would do, at half the cost.
+        RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow suspends',
+            DETAIL = pg_catalog.jsonb_build_object('kind', 'run', 'step', p_step, 'after_catch', c.n = 1, 'sql', p_sql, 'arg', p_arg);
     END IF;
-    v_arguments := CASE WHEN p_arg IS NULL THEN pg_catalog.jsonb_build_object('sql', p_sql)
-                        ELSE pg_catalog.jsonb_build_object('sql', p_sql, 'arg', p_arg) END;
-    RETURN pgrelay_flow._ask(c, 'run', p_step, v_arguments);
+    RETURN pgrelay_flow._ask(c, 'run', p_step, CASE WHEN p_arg IS NULL THEN pg_catalog.jsonb_build_object('sql', p_sql)
+                                                    ELSE pg_catalog.jsonb_build_object('sql', p_sql, 'arg', p_arg) END);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgrelay_flow.step(p_step text, p_channel text, p_payload text DEFAULT '') RETURNS jsonb
