@@ -17,6 +17,7 @@ const (
 	burstSize = 25
 	burstSpan = 50 * time.Millisecond
 	awakeFor  = 250 * time.Millisecond
+	mostAwake = 2 * time.Second
 )
 
 // Pace decides when to read the queue, and whether to be woken or to poll. The zero Pace reads at once.
@@ -27,6 +28,7 @@ type Pace struct {
 	burstStart time.Time
 	arrivals   int
 	awakeUntil time.Time
+	awakeSpan  time.Duration // of the last burst that began in its sleep
 	beside     time.Time // since when that has been its state of rest
 }
 
@@ -38,15 +40,23 @@ func (p *Pace) Wake(now time.Time) {
 
 // Swamped notes that events have come while no worker was free. A wake-up then starts nothing sooner, and on a slow
 // disk the commits that it serialises may never come fast enough to make a burst. Actions that queue events do just that.
-func (p *Pace) Swamped(now time.Time) { p.awakeUntil = now.Add(awakeFor) }
+func (p *Pace) Swamped(now time.Time) { p.awakeUntil = later(p.awakeUntil, now.Add(awakeFor)) }
 
 func (p *Pace) arrived(now time.Time, n int) {
 	if now.Sub(p.burstStart) > burstSpan {
 		p.burstStart, p.arrivals = now, 0
 	}
-	if p.arrivals += n; p.arrivals >= burstSize {
-		p.awakeUntil = now.Add(awakeFor)
+	if p.arrivals += n; p.arrivals < burstSize {
+		return
 	}
+	// Reads do not count events that cannot run, so a stream of those shows only as a burst after each try to sleep.
+	if rested := now.Sub(p.awakeUntil); rested > 2*burstSpan {
+		p.awakeSpan = awakeFor
+	} else if rested > 0 {
+		p.awakeSpan = min(2*max(p.awakeSpan, awakeFor), mostAwake)
+		p.awakeUntil = now.Add(p.awakeSpan)
+	}
+	p.Swamped(now)
 }
 
 // Begin notes that a read begins, and reports whether to fall asleep with it.

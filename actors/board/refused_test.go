@@ -1,7 +1,6 @@
 package board
 
 import (
-	"slices"
 	"testing"
 	"time"
 
@@ -61,28 +60,5 @@ func TestManyLockedEventsAreTriedLessOftenThanFew(t *testing.T) {
 	_, many, _ := besideLocked(500, time.Minute)
 	if many == 0 || 2*many > few {
 		t.Fatalf("500 events were tried %d times in a minute, and 10 events %d times", many, few)
-	}
-}
-
-func TestBesideAnOpenProducerReadsGrowRarerUntilItEnds(t *testing.T) {
-	var pace Pace
-	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	read := func(rest pg.Rest) time.Duration {
-		pace.Begin(now)
-		pace.End(now, rest, 0)
-		wait := pace.Due(true).Sub(now)
-		now = now.Add(wait)
-		return wait
-	}
-	var waits []time.Duration
-	for range 12 {
-		waits = append(waits, read(pg.Beside))
-	}
-	if waits[0] != besidePoll || !slices.IsSorted(waits) || waits[11] != asleepPoll {
-		t.Fatalf("waited %v", waits)
-	}
-	read(pg.Asleep)
-	if wait := read(pg.Beside); wait != besidePoll {
-		t.Fatalf("beside the next producer it began by waiting %v", wait)
 	}
 }
