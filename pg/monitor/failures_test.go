@@ -51,6 +51,28 @@ func TestReportsOfTroubleProbeEachChannel(t *testing.T) {
 	db.Exec(t, "COMMIT")
 }
 
+func TestPendingRetriesAreFoundFromTheQueueOrElseFromTheLog(t *testing.T) {
+	db, _ := open(t)
+	db.Exec(t, `SELECT pgrelay.register(c, 'SELECT 1 / 0', max_retries => 1), pgrelay.configure(c, p_retry_on => '{22}', p_retry_delays => '{1 h}')
+		FROM unnest('{a,B}'::text[]) c;
+		INSERT INTO pgrelay.log (channel, status, error, queue_id) SELECT 'past ' || i, 'retry_scheduled', 'retry_id=9', i FROM generate_series(1, 1000) i`)
+	db.Exec(t, "SELECT pgrelay.notify(c) FROM unnest('{a,a,b}'::text[]) c")
+	db.Exec(t, "SELECT pgrelay.process_one(id) FROM pgrelay.waiting()")
+	const report = "SELECT channel, retries FROM pgrelay.report_retries()"
+	const read = `SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::bigint FROM pg_class
+		WHERE relnamespace = 'pgrelay'::regnamespace AND relname LIKE 'log%'`
+	db.Exec(t, "BEGIN")
+	before := pgtest.Value[int](t, db, read)
+	assert.Equal(t, []string{"B|1", "a|2"}, db.Lines(t, report))
+	assert.Less(t, pgtest.Value[int](t, db, read)-before, 100, "channels whose retries are over cost nothing")
+	db.Exec(t, "COMMIT")
+
+	db.Exec(t, `INSERT INTO pgrelay.queue
+		SELECT e.* FROM generate_series(1, 6000) i, pgrelay._event_row(i, now(), 'over', 1, NULL, '', NULL, NULL, NULL, 0) e;
+		UPDATE pgrelay.queue SET dispatched_at = now() WHERE channel = 'over'`)
+	assert.Equal(t, []string{"B|1", "a|2"}, db.Lines(t, report), "behind many that have run")
+}
+
 func TestDismissMarksWhatReplayWouldQueue(t *testing.T) {
 	db, client := open(t, "monitor", "user")
 	db.Exec(t, `SELECT pgrelay.register(c, 'SELECT 1 / 0', max_retries => 1), pgrelay.configure(c, p_retry_on => '{22}', p_retry_delays => '{0}')

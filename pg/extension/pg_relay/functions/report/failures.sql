@@ -92,6 +92,15 @@ RETURNS TABLE (seen bigint, retries bigint, worst bigint[]) LANGUAGE sql STABLE 
           AND pgrelay._is_pending(p.dispatched_at) OFFSET 0) q ON true
 $$;
 
+-- The channels that may have a retry pending. The log remembers far more of them than the queue, unless that is full of retries.
+CREATE OR REPLACE FUNCTION pgrelay._retrying_channels() RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+    WITH later AS MATERIALIZED (SELECT q.channel, q.dispatched_at FROM pgrelay.queue q WHERE q.first_id <> q.id ORDER BY q.first_id LIMIT 5000)
+    SELECT channel FROM later WHERE dispatched_at IS NULL AND (SELECT count(*) < 5000 FROM later) GROUP BY channel
+    UNION ALL
+    SELECT * FROM pgrelay._troubled_channels(true) WHERE (SELECT count(*) = 5000 FROM later)
+$$;
+
 -- Per channel: the retries that are pending, and the one that delays its event most. failing_since is that event's
 -- first failure since it was queued or replayed. One query reads 3 rows of each channel. A channel with more may read
 -- a tenth of what is left of 10,000.
@@ -108,7 +117,9 @@ DECLARE
     v_worst  bigint[];
     v_chain  bigint;
 BEGIN
-    FOR channel, v_read, retries, v_worst IN SELECT * FROM pgrelay._troubled_channels(true) c, pgrelay._pending_retries(c, 3) LOOP
+    FOR channel, v_read, retries, v_worst IN
+        SELECT * FROM (SELECT c FROM pgrelay._retrying_channels() c ORDER BY c COLLATE "C") s, pgrelay._pending_retries(c, 3)
+    LOOP
         v_cap := greatest(3, v_budget / 10);
         IF v_read = 3 AND v_cap > 3 THEN
             SELECT * INTO v_read, retries, v_worst FROM pgrelay._pending_retries(channel, v_cap);
