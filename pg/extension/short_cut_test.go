@@ -157,3 +157,28 @@ func TestOnlyRealEndingsAreRecorded(t *testing.T) {
 	require.Equal(t, "55000", r.worker.Fails(t, record, id, "error").Code, "already ended")
 	r.want("SELECT status FROM pgrelay.log", "ok")
 }
+
+func TestACallSendsTheRepliesThatItsEventsOwe(t *testing.T) {
+	r := newRig(t, "SELECT pgrelay.register('replies', 'SELECT 1')")
+	run := func() {
+		ids := pgtest.Value[string](t, r, "SELECT array_agg(id ORDER BY id)::text FROM pgrelay.queue WHERE channel = 'c' AND dispatched_at IS NULL")
+		r.worker.Exec(t, fmt.Sprintf("CALL pgrelay._relay_run(%d, '%s', 10, 'single', NULL, 'public', '1 h', NULL, NULL, NULL)",
+			pgtest.Value[int64](t, r, "SELECT pgrelay._channel_key('c')"), ids))
+	}
+	const replies = "SELECT event_key, payload::jsonb ->> 'status' FROM pgrelay.queue WHERE channel = 'replies' ORDER BY id"
+
+	r.do(`SELECT pgrelay.notify('c', 'a'), pgrelay.enqueue('c', 'b', p_meta => '1')`)
+	run()
+	r.want(replies)
+
+	r.do(`SELECT pgrelay.notify('c', 'c'), pgrelay.enqueue('c', 'd', 'among plain ones', p_reply_to => 'replies')`)
+	run()
+	r.want(replies, "among plain ones|ok")
+
+	// A later attempt's envelope goes by the id of the first.
+	r.process(r.enqueue(`'c', 'raise 22012', 'replayed', p_reply_to => 'replies'`), "error")
+	r.do(`SELECT pgrelay.replay(p_since => '-infinity'); SELECT pgrelay.notify('c', 'e');
+		UPDATE pgrelay.queue SET payload = 'f' WHERE first_id <> id`)
+	run()
+	r.want(replies, "among plain ones|ok", "replayed|error", "replayed|ok")
+}

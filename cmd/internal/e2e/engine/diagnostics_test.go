@@ -79,7 +79,7 @@ func TestFailuresThatTheProcessorRecordsKeepTheirDiagnostics(t *testing.T) {
 
 	// A failure in logging lies in our own routine, so that frame stays.
 	assert.Equal(t, []string{"die|error|die()||", "hang|error|hang()||about to hang",
-		"unlogged|post_process_error|public.refuse(),pgrelay._relay_succeed(pgrelay._claim)|in logging|"},
+		"unlogged|post_process_error|public.refuse(),pgrelay._relay_log_success(pgrelay._claim),pgrelay._relay_succeed(pgrelay._claim)|in logging|"},
 		db.Lines(t, `SELECT l.channel, o.status, (SELECT string_agg(m[1], ',') FROM regexp_matches(o.diagnostics ->> 'context', 'function (\S+)', 'g') m),
 			o.diagnostics ->> 'hint', o.diagnostics #>> '{warnings,0,message}'`+outcomes+"ORDER BY 1"))
 }

@@ -101,6 +101,8 @@ LANGUAGE sql IMMUTABLE AS $$ VALUES
     ('_relay_apply_cancels',        'relay'),
     ('_relay_blame',                'relay'),
     ('_relay_fail',                 'relay'),
+    ('_relay_log_success',          'relay'),
+    ('_relay_may_reply',            'relay'),
     ('_relay_purge',                'relay'),
     ('_relay_purge_step',           'relay'),
     ('_relay_record',               'relay'),

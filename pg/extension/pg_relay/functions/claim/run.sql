@@ -40,6 +40,7 @@ DECLARE
     v_action  pg_catalog.text;
     v_order   pg_catalog.text;
     v_acting  boolean := pgrelay._relay_clean(p_path);
+    v_replies boolean := pg_catalog.cardinality(p_ids) = 1 OR pgrelay._relay_may_reply(p_ids);
     v_others  pgrelay._result[];
     v_taken   bigint[];
     v_detail  pg_catalog.text;
@@ -72,7 +73,8 @@ BEGIN
             SET CONSTRAINTS ALL IMMEDIATE;
             RESET ROLE;
             v_acting := NOT pgrelay._relay_clean(p_path);
-            done := pg_catalog.array_cat(done, pgrelay._relay_succeed(c));
+            done := pg_catalog.array_cat(done, CASE WHEN v_replies OR c.first_id <> v_id
+                                                    THEN pgrelay._relay_succeed(c) ELSE pgrelay._relay_log_success(c) END);
         EXCEPTION
             WHEN query_canceled THEN
                 GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_hint = PG_EXCEPTION_HINT, v_context = PG_EXCEPTION_CONTEXT;

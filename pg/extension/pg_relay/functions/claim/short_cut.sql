@@ -103,22 +103,36 @@ BEGIN
     RETURN v_taken;
 END $$;
 
--- Returns the event's id, the log row's, and the microseconds that it waited and ran. The commonest outcome travels
--- as plain numbers, since a row and its JSON would add a twentieth to the cost of an event.
-CREATE OR REPLACE FUNCTION pgrelay._relay_succeed(c pgrelay._claim) RETURNS bigint[]
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+-- Whether a reply may be owed for any of these events that is a first attempt. One look for a whole call costs far less than one for each.
+CREATE OR REPLACE FUNCTION pgrelay._relay_may_reply(p_ids bigint[]) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM FROM pgrelay.envelopes WHERE first_id = ANY (p_ids) AND reply_to IS NOT NULL LIMIT 1;
+    RETURN FOUND;
+END $$;
+
+-- Logs a success that owes no reply. Returns the event's id, the log row's, and the microseconds that it waited and ran.
+-- The commonest outcome travels as plain numbers, since a row and its JSON would add a twentieth to the cost of an event.
+CREATE OR REPLACE FUNCTION pgrelay._relay_log_success(c pgrelay._claim) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    v_done    bigint[];
-    v_replies boolean;
+    v_done bigint[];
 BEGIN
     INSERT INTO pgrelay.log (channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key)
     VALUES (c.channel, c.payload, 'ok', pgrelay._ms(c.started_at, clock_timestamp()), c.id, c.first_id, c.retry_count, c.event_key)
-    RETURNING ARRAY[queue_id, id, pgrelay._us(c.due_at, c.started_at), pgrelay._us(c.started_at, actioned_at)],
-              (SELECT v.reply_to IS NOT NULL FROM pgrelay.envelopes v WHERE v.first_id = c.first_id)
-    INTO v_done, v_replies;
-    IF v_replies THEN
-        PERFORM pgrelay._reply(v_done[2:2]);
-    END IF;
+    RETURNING ARRAY[queue_id, id, pgrelay._us(c.due_at, c.started_at), pgrelay._us(c.started_at, actioned_at)]
+    INTO v_done;
+    RETURN v_done;
+END $$;
+
+-- The same for any success.
+CREATE OR REPLACE FUNCTION pgrelay._relay_succeed(c pgrelay._claim) RETURNS bigint[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    v_done bigint[] := pgrelay._relay_log_success(c);
+BEGIN
+    PERFORM pgrelay._reply(v_done[2:2]) FROM pgrelay.envelopes WHERE first_id = c.first_id AND reply_to IS NOT NULL;
     RETURN v_done;
 END $$;
 
