@@ -70,7 +70,7 @@ func TestSchedulesThatReplicationBringsAreFired(t *testing.T) {
 
 func TestSchedulesOfTheLastReleaseAreFired(t *testing.T) {
 	t.Parallel()
-	r := rigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Released), `SELECT pgrelay.schedule('job', '@yearly', 'c', 'tick')`)
+	r := rigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Released), `SELECT pgrelay.schedule('job', '`+pgtest.FarCron+`', 'c', 'tick')`)
 	oweTicks(t, r.DB)
 	script, _, err := extension.Installer{Packages: []extension.Package{extension.Relay()}, Mode: extension.Concurrently}.Steps()
 	require.NoError(t, err)

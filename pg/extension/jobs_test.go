@@ -111,7 +111,7 @@ func TestCronJobsSurviveADump(t *testing.T) {
 
 func TestCronWaitsForAnOlderNodeButPlainSchedulesDoNot(t *testing.T) {
 	r := newRig(t, `SELECT pgrelay.set_node(1)`, `SELECT pgrelay._note_heartbeat((1, 2, 1, now(), 'multi-node', '{}'))`)
-	r.do(`SELECT pgrelay.schedule('job', '@yearly', 'c'), pgrelay.run_schedule('job')`)
+	r.do(`SELECT pgrelay.schedule('job', '` + pgtest.FarCron + `', 'c'), pgrelay.run_schedule('job')`)
 	for _, call := range []string{"cron('j', '@daily', 'SELECT 1')", "pause_schedule('job')", "schedule('j', '0 0 L * *', 'c')", "schedule('j', '@restart', 'c')"} {
 		r.refuses("55000", "every node", "pgrelay."+call)
 	}

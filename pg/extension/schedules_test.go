@@ -13,7 +13,7 @@ func scheduled(t *testing.T) *pgtest.DB {
 	t.Helper()
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(t, `SELECT pgrelay.register('Work', 'SELECT 1'); SELECT pgrelay.schedule('job', '@yearly', 'work', 'tick')`)
+	db.Exec(t, `SELECT pgrelay.register('Work', 'SELECT 1'); SELECT pgrelay.schedule('job', '`+pgtest.FarCron+`', 'work', 'tick')`)
 	return db
 }
 
@@ -33,7 +33,7 @@ func oweTicks(t *testing.T, db *pgtest.DB) {
 func fireSchedules(t *testing.T, db pgtest.Querier) string {
 	t.Helper()
 	return pgtest.Value[string](t, db, `SELECT CASE WHEN at IS NULL THEN 'none' WHEN at <= now() THEN 'now'
-		WHEN at AT TIME ZONE 'UTC' = date_trunc('year', now() AT TIME ZONE 'UTC') + interval '1 year' THEN 'tick'
+		WHEN to_char(at AT TIME ZONE 'UTC', 'FMMI FMHH24 FMDD FMMM *') = '`+pgtest.FarCron+`' AND at < now() + interval '1 year' THEN 'tick'
 		WHEN at < clock_timestamp() + interval '61 seconds' THEN 'soon' ELSE at::text END
 		FROM pgrelay._relay_fire_schedules('single') AS at`)
 }
@@ -73,7 +73,7 @@ func TestScheduleFiresOnceAcrossSessions(t *testing.T) {
 
 func TestScheduleRaceFiresEachOnce(t *testing.T) {
 	db := scheduled(t)
-	db.Exec(t, "SELECT pgrelay.schedule('job' || n, '@yearly', 'work', n::text) FROM generate_series(1, 619) AS n")
+	db.Exec(t, "SELECT pgrelay.schedule('job' || n, '"+pgtest.FarCron+"', 'work', n::text) FROM generate_series(1, 619) AS n")
 	oweTicks(t, db)
 	assert.Equal(t, "now", fireSchedules(t, db), "a full pass asks for another at once")
 
@@ -109,7 +109,7 @@ func TestScheduleDoesNotWaitForTableLocks(t *testing.T) {
 func TestScheduleReplaceAndRemove(t *testing.T) {
 	db := scheduled(t)
 	oweTicks(t, db)
-	db.Exec(t, "SELECT pgrelay.schedule(' JOB ', '@yearly', 'work', 'new payload')")
+	db.Exec(t, "SELECT pgrelay.schedule(' JOB ', '"+pgtest.FarCron+"', 'work', 'new payload')")
 	fireSchedules(t, db)
 	assert.Equal(t, []string{"new payload"}, queuedPayloads(t, db), "the same timing keeps a due tick")
 
@@ -137,7 +137,7 @@ func TestScheduleSkipsTicksWithoutAChannel(t *testing.T) {
 
 func TestScheduleThatFailsSpoilsNoOther(t *testing.T) {
 	db := scheduled(t)
-	db.Exec(t, `SELECT pgrelay.schedule('a lost zone', '@yearly', 'work'), pgrelay.schedule('a refused row', '@yearly', 'work', 'bad');
+	db.Exec(t, `SELECT pgrelay.schedule('a lost zone', '`+pgtest.FarCron+`', 'work'), pgrelay.schedule('a refused row', '`+pgtest.FarCron+`', 'work', 'bad');
 		UPDATE pgrelay.schedules SET timezone = 'Gone/Away' WHERE name = 'a lost zone';
 		ALTER TABLE pgrelay.queue ADD CHECK (payload <> 'bad')`)
 	oweTicks(t, db)
@@ -167,7 +167,7 @@ func TestScheduleFollowsTheCoordinator(t *testing.T) {
 	db.Exec(t, "SELECT pgrelay._relay_fire_schedules('leader')")
 	assert.Empty(t, queuedPayloads(t, db), "only the coordinator fires")
 
-	db.Exec(t, "UPDATE pgrelay.schedule_progress SET next_run_at = (SELECT pgrelay.next_runs('@yearly', p_count => 1))")
+	db.Exec(t, "UPDATE pgrelay.schedule_progress SET next_run_at = (SELECT pgrelay.next_runs('"+pgtest.FarCron+"', p_count => 1))")
 	assert.Equal(t, "tick", fireSchedules(t, db))
 	assert.Empty(t, queuedPayloads(t, db), "another node's progress counts")
 
@@ -187,5 +187,5 @@ func TestScheduleRefusesBadInput(t *testing.T) {
 	refusesWith(t, db, "22023", "unknown time zone", "SELECT pgrelay.schedule('job', '@daily', 'work', p_timezone => 'Berlin')")
 	refusesWith(t, db, "42704", "not registered", "SELECT pgrelay.schedule('job', '@daily', 'wrok')")
 	refusesWith(t, db, "54000", "64 MiB", "SELECT pgrelay.schedule('job', '@daily', 'work', repeat('x', 64 * 1024 * 1024 + 1))")
-	assert.Equal(t, "@yearly", pgtest.Value[string](t, db, "SELECT cron FROM pgrelay.list_schedules()"))
+	assert.Equal(t, pgtest.FarCron, pgtest.Value[string](t, db, "SELECT cron FROM pgrelay.list_schedules()"))
 }

@@ -151,7 +151,7 @@ func TestWatchAndScheduleSurviveDumpAndRestore(t *testing.T) {
 		// The dropped column makes the others change their numbers in the restore.
 		db.Exec(t, `CREATE TABLE orders (gone int, id int PRIMARY KEY, state text, note text); ALTER TABLE orders DROP gone;
 			SELECT pgrelay.register('changes', 'SELECT 1'); SELECT pgrelay.watch('orders', 'changes', p_columns => '{state}');
-			INSERT INTO orders VALUES (1, 'new', 'private'); SELECT pgrelay.schedule('job', '@yearly', 'changes', 'tick')`)
+			INSERT INTO orders VALUES (1, 'new', 'private'); SELECT pgrelay.schedule('job', '`+pgtest.FarCron+`', 'changes', 'tick')`)
 		oweTicks(t, db)
 		fireSchedules(t, db)
 

@@ -36,3 +36,6 @@ func (c *Clock) Set(t T, ahead time.Duration) {
 	check(t, "set the clock", os.Chmod(c.file+".new", 0o644))
 	check(t, "set the clock", os.Rename(c.file+".new", c.file))
 }
+
+// FarCron is a cron expression that ticks once a year, about six months from now, so that no test meets its tick.
+var FarCron = fmt.Sprintf("0 0 1 %d *", time.Now().AddDate(0, 6, 0).Month())

@@ -78,7 +78,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags := flag.NewFlagSet("benchsuite", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	only := flags.String("only", strings.Join(names, ","), "the measures to take")
-	flags.IntVar(&opts.runs, "runs", 3, "runs of each trial; the median counts")
+	flags.IntVar(&opts.runs, "runs", 3, "runs of each trial; the median counts, also of a ratio")
 	flags.Float64Var(&opts.scale, "scale", 1, "multiplies every size and duration; the targets are meant for 1")
 	flags.BoolVar(&opts.json, "json", false, "print JSON, with every run's figures, instead of Markdown")
 	flags.StringVar(&opts.binary, "binary", "", "install and measure the pg_relay at this `path`, instead of building one")

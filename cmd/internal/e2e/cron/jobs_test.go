@@ -52,9 +52,9 @@ func TestScriptJobsTakeOneLineEachAndAPassword(t *testing.T) {
 	owner := db.Connect(t, pgtest.Owner)
 	owner.Exec(t, `CREATE TABLE steps (n integer PRIMARY KEY);
 		CREATE PROCEDURE step() LANGUAGE plpgsql AS 'BEGIN INSERT INTO steps VALUES (1); COMMIT; INSERT INTO steps VALUES (2); END';
-		SELECT pgrelay.cron('vacuum', '@yearly', 'VACUUM ANALYZE steps');
-		SELECT pgrelay.cron('reindex', '@yearly', 'REINDEX TABLE CONCURRENTLY steps');
-		SELECT pgrelay.cron('call', '@yearly', 'CALL step()')`)
+		SELECT pgrelay.cron('vacuum', '`+pgtest.FarCron+`', 'VACUUM ANALYZE steps');
+		SELECT pgrelay.cron('reindex', '`+pgtest.FarCron+`', 'REINDEX TABLE CONCURRENTLY steps');
+		SELECT pgrelay.cron('call', '`+pgtest.FarCron+`', 'CALL step()')`)
 	owner.Exec(t, pauseAll)
 	file := startWithOwnPassword(t, db)
 

@@ -133,7 +133,7 @@ func work(t *testing.T, db *pgtest.DB, e encoding) {
 func look(t *testing.T, db *pgtest.DB, e encoding) {
 	t.Helper()
 	id := pgtest.Value[string](t, db, "SELECT pgrelay.notify('effect', odd(), now() + '1 day')::text")
-	db.Exec(t, "SELECT pgrelay.schedule(odd(), '@yearly', 'effect')")
+	db.Exec(t, "SELECT pgrelay.schedule(odd(), '"+pgtest.FarCron+"', 'effect')")
 	env := db.Env(db.NewRole(t, "viewer", "monitor"))
 
 	status := e2e.Launch(t, env, "status", "--json")

@@ -71,7 +71,7 @@ func TestDashboardOffersButtonsForItsFindings(t *testing.T) {
 	db := pgtest.New(t)
 	db.Exec(t, `SELECT pgrelay.register('broken', 'SELECT 1 / 0'), pgrelay.register('held', 'SELECT 1'),
 		       pgrelay.register('flaky', 'SELECT 1 / 0', max_retries => 5);
-		SELECT pgrelay.configure('flaky', p_retry_on => '{22}', p_retry_delays => '{1 hour}'), pgrelay.schedule('yearly', '0 0 1 1 *', 'broken');
+		SELECT pgrelay.configure('flaky', p_retry_on => '{22}', p_retry_delays => '{1 hour}'), pgrelay.schedule('yearly', '`+pgtest.FarCron+`', 'broken');
 		SELECT pgrelay.run_schedule('yearly'), pgrelay.notify('flaky');
 		SELECT pgrelay.process_one(id) FROM pgrelay.waiting();
 		SELECT pgrelay.notify('held'), pgrelay.pause_channel('held'), pgrelay.stop()`)

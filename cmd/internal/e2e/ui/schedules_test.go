@@ -17,7 +17,7 @@ func TestDashboardMarksAndSteersSchedules(t *testing.T) {
 	db := pgtest.New(t)
 	db.Exec(t, `SELECT pgrelay.register('rollup', 'SELECT 1 / 0'), pgrelay.register('warm', 'SELECT 1');
 		SELECT pgrelay.schedule('yearly', cron, 'rollup'), pgrelay.schedule('boot', '@restart', 'warm'), pgrelay.schedule('late', cron, 'warm')
-		FROM format('0 0 1 %s *', `+farMonth+`) cron;
+		FROM CAST('`+pgtest.FarCron+`' AS text) cron;
 		UPDATE pgrelay.schedules SET first_run_at = now() - interval '1 hour' WHERE name = 'late'`)
 	_, address := startUI(t, db.Env(db.NewRole(t, "operator", "monitor", "user")))
 	b := openBrowser(t, address+"#/schedules")

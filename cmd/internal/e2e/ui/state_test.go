@@ -30,7 +30,7 @@ func (b *browserTab) everyPage(channel, schedule, event string, check func(page 
 func TestDashboardSaysOnEveryPageThatNothingRuns(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(t, "SELECT pgrelay.register('orders', 'SELECT 1'), pgrelay.schedule('yearly', '0 0 1 1 *', 'orders'), pgrelay.stop()")
+	db.Exec(t, "SELECT pgrelay.register('orders', 'SELECT 1'), pgrelay.schedule('yearly', '"+pgtest.FarCron+"', 'orders'), pgrelay.stop()")
 	id := pgtest.Value[string](t, db, "SELECT pgrelay.notify('orders', NULL, now() + interval '1 day')::text")
 	processor := e2e.Start(t, db)
 	b := operate(t, db, "channels")
@@ -116,7 +116,7 @@ func TestDashboardChartsCancelsApartFromFailures(t *testing.T) {
 func TestDashboardNamesTheZoneOfEveryTime(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
-	db.Exec(t, `SELECT pgrelay.register('orders', 'SELECT 1 / 0'), pgrelay.schedule('yearly', '0 0 1 1 *', 'orders');
+	db.Exec(t, `SELECT pgrelay.register('orders', 'SELECT 1 / 0'), pgrelay.schedule('yearly', '`+pgtest.FarCron+`', 'orders');
 		SELECT pgrelay.run_schedule('yearly'); SELECT pgrelay.process_one(id) FROM pgrelay.waiting()`)
 	b := operate(t, db, "history")
 	require.NoError(t, proto.EmulationSetTimezoneOverride{TimezoneID: "Asia/Kathmandu"}.Call(b.page))

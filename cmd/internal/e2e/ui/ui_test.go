@@ -117,7 +117,7 @@ func TestDashboardKeepsMarkupAsText(t *testing.T) {
 	)
 	db := pgtest.New(t)
 	db.Exec(t, "SELECT pgrelay.register($1, 'SELECT $1::integer -- ' || $2, p_notes => $2)", name, payload)
-	db.Exec(t, "SELECT pgrelay.schedule($1, '0 0 1 1 *', $1)", name)
+	db.Exec(t, "SELECT pgrelay.schedule($1, '"+pgtest.FarCron+"', $1)", name)
 	id := pgtest.Value[string](t, db, "SELECT pgrelay.notify($1, $2)::text", name, payload)
 	db.Exec(t, "SELECT pgrelay.process_one($1::text::bigint)", id)
 	db.Exec(t, "SELECT pgrelay.notify($1, $2)", name, payload)
