@@ -29,7 +29,7 @@ type Pace struct {
 	arrivals   int
 	awakeUntil time.Time
 	awakeSpan  time.Duration // of the last burst that began in its sleep
-	beside     time.Time // since when that has been its state of rest
+	beside     time.Time     // since when that has been its state of rest
 }
 
 // Wake notes a wake-up.
