@@ -4,17 +4,19 @@
 CREATE OR REPLACE FUNCTION pgrelay._worker_bell(p_channel_key bigint) RETURNS integer
 LANGUAGE sql IMMUTABLE AS $$ SELECT (p_channel_key & 1023)::integer $$;
 
--- Wakes the sleeping workers of an app channel when this transaction commits. Returns false for any other channel.
+-- Wakes the sleeping workers of an app channel when this transaction commits. Returns true.
+CREATE OR REPLACE FUNCTION pgrelay._ring_workers(p_channel_key bigint) RETURNS boolean
+LANGUAGE sql AS $$
+    SELECT CASE WHEN pg_try_advisory_xact_lock_shared(19680330, pgrelay._worker_bell(p_channel_key)) THEN true
+                ELSE pg_notify('pg_relay_' || pgrelay._worker_bell(p_channel_key)::text, '') IS NOT NULL END
+$$;
+
+-- The same for a channel that may be of another type, and then returns false.
 CREATE OR REPLACE FUNCTION pgrelay._wake_workers(p_channel_key bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM pgrelay.actions WHERE channel_key = p_channel_key AND action_type = 'pg_relay.app';
-    IF NOT FOUND THEN
-        RETURN false;
-    ELSIF NOT pg_try_advisory_xact_lock_shared(19680330, pgrelay._worker_bell(p_channel_key)) THEN
-        PERFORM pg_notify('pg_relay_' || pgrelay._worker_bell(p_channel_key), '');
-    END IF;
-    RETURN true;
+    RETURN CASE WHEN FOUND THEN pgrelay._ring_workers(p_channel_key) ELSE false END;
 END $$;
 
 -- A worker tries to fall asleep on its channels, or gets up, and then leases. p_locks is what its last call returned.

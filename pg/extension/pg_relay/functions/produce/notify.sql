@@ -131,6 +131,15 @@ BEGIN
             END IF;
             RETURN v_id;
         END IF;
+        -- So does an app channel. One statement for both could not tell whom to wake.
+        INSERT INTO pgrelay.queue
+        SELECT e.* FROM pgrelay.actions a, pgrelay._event_row(
+            v_id, v_now, a.channel, a.channel_key, pgrelay._pin(a.node_restricted), p_payload, p_key, p_run_at, p_expire_at) e
+        WHERE a.channel_key = v_channel_key AND a.action_type = 'pg_relay.app' AND a.active;
+        IF FOUND THEN
+            PERFORM pgrelay._ring_workers(v_channel_key);
+            RETURN v_id;
+        END IF;
     END IF;
     RETURN (SELECT coalesce(CASE WHEN p_deduplicate THEN pgrelay._merge(a.channel_key, p_payload, p_run_at, p_expire_at, p_key) END,
                             pgrelay._enqueue(a.channel, a.channel_key, a.node_restricted, p_payload, p_run_at, p_expire_at, p_key))
