@@ -67,7 +67,7 @@ func TestEachSectionIsATableUnderItsHeading(t *testing.T) {
 func TestOptions(t *testing.T) {
 	opts, err := parseOptions([]string{"--only", "Notify, idle"}, io.Discard)
 	require.NoError(t, err)
-	require.Equal(t, []*trial{notifyCalls, bareInserts, keyedCalls, idleCost}, trialsOf(opts.measures))
+	require.Equal(t, []*trial{keyedCalls, notifyCalls, bareInserts, idleCost}, trialsOf(opts.measures), "each is next to its baseline")
 
 	for args, message := range map[string]string{"--only speed": "throughput, latency", "--runs 0": "from 1", "--scale NaN": "0.001 to 10"} {
 		_, err := parseOptions(strings.Fields(args), io.Discard)
