@@ -35,6 +35,19 @@ func TestEnqueueNamesItsEventToASleepingProcessor(t *testing.T) {
 		pgtest.Value[string](t, r, "SELECT channel_key || ' ' || id FROM pgrelay.queue"))
 }
 
+func TestEachWayToQueueAnAppEventWakesItsWorkerOrIsRefused(t *testing.T) {
+	r := newLeaseRig(t, "")
+	bell := pgtest.Value[string](t, r, "SELECT 'pg_relay_' || locks[1] FROM pgrelay._worker_rest('{jobs}', true, NULL)")
+	calls := []string{"notify('jobs')", "notify('jobs', 'twin', p_deduplicate => true)", "enqueue('jobs')", "notify_many('jobs', '{a}')"}
+	for _, call := range calls {
+		assert.Contains(t, r.Psql(t, pgtest.Superuser, "LISTEN "+bell+"; SELECT pgrelay."+call), bell, call)
+	}
+	r.do("SELECT pgrelay.disable('jobs')")
+	for _, call := range calls {
+		r.refuses("55000", "disabled", "pgrelay."+call)
+	}
+}
+
 func TestEnqueueRefusesBadOptions(t *testing.T) {
 	r := newRig(t, `SELECT pgrelay.register('off', 'SELECT 1', p_active => false)`)
 	for _, c := range []struct{ code, cause, arguments string }{
