@@ -9,9 +9,6 @@ import (
 	"pg_relay/pg/pgtest"
 )
 
-// farMonth is SQL for a month in which no test that starts now can be running.
-const farMonth = "extract(month FROM now() + interval '6 months')"
-
 func TestDashboardMarksAndSteersSchedules(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

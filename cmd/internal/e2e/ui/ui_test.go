@@ -18,7 +18,7 @@ func TestDashboardIncident(t *testing.T) {
 		SELECT pgrelay.register('orders', 'SELECT ship($1)', max_retries => 1), pgrelay.register('alerts', 'SELECT 1');
 		SELECT pgrelay.configure('orders', p_retry_on => '{55P03}', p_retry_delays => '{0}', p_on_failure => 'alerts');
 		SELECT pgrelay.register('report', 'WITH e AS (INSERT INTO effects (payload) VALUES ($1) RETURNING 1) SELECT pg_sleep(600) FROM e');
-		SELECT pgrelay.schedule('nightly', format('30 2 1 %s *', `+farMonth+`), 'alerts', p_timezone => 'Europe/Berlin');
+		SELECT pgrelay.schedule('nightly', '`+pgtest.FarCron+`', 'alerts', p_timezone => 'Europe/Berlin');
 		SELECT pgrelay.notify('orders', 'order ' || i) FROM generate_series(1, 5) i`)
 	operator := db.NewRole(t, "operator", "monitor", "user")
 	e2e.Start(t, db, "--workers", "2")
