@@ -51,7 +51,7 @@ func TestOnlyTheCompanionQueuesOnAWorkflowsChannel(t *testing.T) {
 	}
 	r.refuses("22023", "flow:w", `pgrelay.define('d', 'SELECT 1', '{"on_failure": "flow:w"}')`)
 	// The routines of a pass are no way in, since no event of the run is claimed.
-	assert.Equal(t, "P0002", r.worker.Fails(t, `SELECT pgrelay_flow._obey($1, NULL, '{"kind": "return"}', true)`, run).Code)
+	assert.Equal(t, "P0002", r.worker.Fails(t, `SELECT pgrelay_flow._obey($1, NULL, '(return,,,,,,,,)', true)`, run).Code)
 	r.is(run, "waiting", "s")
 }
 
@@ -93,6 +93,18 @@ func TestARequestStepNeedsASender(t *testing.T) {
 	r.steer("retry", run)
 	r.is(run, "waiting", "s")
 	r.want("SELECT channel FROM pgrelay.queue WHERE dispatched_at IS NULL", "notifier:api")
+}
+
+func TestARequestStepTellsNoBodyFromAJSONNull(t *testing.T) {
+	t.Parallel()
+	r := flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow),
+		`SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}'), pgrelay_notifier.grant_sender('pgrelay')`)
+	r.define("w", "RETURN pgrelay_flow.request('s', 'api', '/x', p_json => o -> 'body');")
+	for _, input := range []string{`{}`, `{"body": null}`, `{"body": {"a": null}}`} {
+		r.do("SELECT pgrelay_flow.start('w', $1::text::jsonb)", input)
+		r.process(pgtest.Value[int64](t, r, "SELECT max(id) FROM pgrelay.queue"), "ok")
+	}
+	r.want("SELECT coalesce((message #> '{request,json}')::text, 'none') FROM pgrelay_notifier.notifications ORDER BY id", "none", "null", `{"a": null}`)
 }
 
 func TestARequestStepWithoutTheNotifierNamesIt(t *testing.T) {

@@ -54,6 +54,38 @@ func TestARunStepReturnsItsFirstValue(t *testing.T) {
 	r.want("SELECT count(DISTINCT xmin::text) FROM effects", "4")
 }
 
+// A command leaves the function as the text of a row.
+func TestAStepsTextsAndNullsSurviveItsSuspension(t *testing.T) {
+	r := newFlowRig(t, "CREATE TABLE public.texts (n serial, body text); GRANT SELECT ON public.texts TO pgrelay")
+	texts := []string{`"`, `\`, `a,b`, `(,)`, `{"x": "\"\\"}`, `NULL`, " lead", "line\r\nbreak", `it's é $1 %`}
+	r.do("INSERT INTO texts (body) SELECT unnest($1::text[])", texts)
+	r.worker.Exec(t, "SET array_nulls = off; SET standard_conforming_strings = off")
+	r.define("child", "RETURN to_jsonb(jsonb_typeof(o));")
+	run := r.launch(`
+		FOR v IN SELECT to_jsonb(body) FROM texts ORDER BY n LOOP
+			ASSERT pgrelay_flow.run(v #>> '{}', format('SELECT jsonb_build_array($1, %L::text)', v #>> '{}'), v) = jsonb_build_array(v, v);
+		END LOOP;
+		ASSERT pgrelay_flow.map('all', 'echo', ARRAY(SELECT body FROM texts ORDER BY n)) = (SELECT jsonb_agg(body ORDER BY n) FROM texts);
+		RETURN jsonb_build_array(
+			pgrelay_flow.run('no arg', 'SELECT $1 IS NULL'), pgrelay_flow.run('null arg', 'SELECT $1 IS NULL', 'null'),
+			pgrelay_flow.map('grid', 'echo', ARRAY[['a', NULL], ['', 'd']]), pgrelay_flow.call('no input', 'child', NULL));`)
+	r.is(run, "ok", `[true, false, ["a", null, "", "d"], "null"]`)
+	assert.Equal(t, texts, pgtest.Column[string](t, r, "SELECT step FROM pgrelay_flow.steps($1) LIMIT $2", run, len(texts)))
+}
+
+func TestADayHas24HoursWhateverTheSessionsSettings(t *testing.T) {
+	r := newFlowRig(t)
+	// Some of the sleeps span a change of New York's clocks, and the server reads IST as Israel's time.
+	for i, zone := range []string{"America/New_York", "Asia/Kolkata"} {
+		r.worker.Exec(t, "SET timezone = '"+zone+"'; SET datestyle = 'SQL, DMY'")
+		r.define("w", "RETURN pgrelay_flow.sleep('s', make_interval(days => o::int));")
+		r.do("SELECT pgrelay_flow.start('w', to_jsonb(days)) FROM generate_series(1, 365, 91) days")
+		r.drain()
+		r.want(`SELECT count(*) FROM pgrelay_flow.steps s JOIN pgrelay_flow.runs r ON r.id = s.run_id
+			WHERE abs(extract(epoch FROM s.due_at - s.started_at) - r.input::int * 86400) < 600`, fmt.Sprint(5*(i+1)))
+	}
+}
+
 func TestTheSameNameAndKeyIsTheSameRun(t *testing.T) {
 	r := newFlowRig(t)
 	r.define("w", "RETURN note('once');")

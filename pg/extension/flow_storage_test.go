@@ -38,7 +38,7 @@ func TestFinishedRunsFollowTheLogsRetention(t *testing.T) {
 	r.want("SELECT signal FROM pgrelay_flow.signals", "later")
 
 	r.steer("cancel", run)
-	r.do("INSERT INTO pgrelay_flow.quick_steps VALUES (1)")
+	r.do("INSERT INTO pgrelay_flow.quick_steps VALUES (1, 1)")
 	r.do("SELECT pgrelay.purge('1 hour')")
 	r.is(run, "cancelled", "")
 	r.do("SELECT pgrelay.purge('0')")

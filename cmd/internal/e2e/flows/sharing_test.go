@@ -104,6 +104,29 @@ func TestSharedStepsInABatchKeepTheirOwnOutcomes(t *testing.T) {
 	require.Equal(t, []string{"a|7", "b|5", "c|5", "undo|2"}, db.Lines(t, "SELECT payload, count(*) FROM effects GROUP BY 1 ORDER BY 1"))
 }
 
+// A pass is handed the marks of 16 quick steps, and looks up any other.
+func TestEveryQuickStepOfAWorkflowMayShare(t *testing.T) {
+	t.Parallel()
+	db := newDB(t, pgtest.Plain)
+	const body = "RETURN pgrelay_flow.run(o::text, 'SELECT 1');"
+	define(t, db, "w", body)
+	define(t, db, "twin", body)
+	e2e.Start(t, db)
+	events := func(workflow string, step, try int) int {
+		key := fmt.Sprint(workflow, step, " ", try)
+		require.Equal(t, "ok 1", ending(t, db, start(t, db, workflow, fmt.Sprint(step), key)))
+		return pgtest.Value[int](t, db, "SELECT count(*) FROM pgrelay.log WHERE event_key = $1", key)
+	}
+	for step := range 40 {
+		require.Equal(t, 2, events("w", step, 0), "a step that is new has an event of its own")
+		// On a busy machine a step can be slow by chance.
+		for try := 1; events("w", step, try) != 1; try++ {
+			require.Less(t, try, 200, "step %d never shares a transaction", step)
+		}
+	}
+	require.Equal(t, 2, events("twin", 0, 0), "another workflow's step is another step")
+}
+
 func TestStepsThatMustNotShareHaveEventsOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]string{

@@ -9,55 +9,59 @@ BEGIN
     RETURN r;
 END $$;
 
--- Records the success of a run step in its own event.
-CREATE OR REPLACE FUNCTION pgrelay_flow._ran(p_run bigint, p_step integer, p_attempts integer, p_result jsonb, p_quick boolean) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+-- Records the success of a run step in its own event. Returns the deck for a pass, unless the run or the step had ended.
+CREATE OR REPLACE FUNCTION pgrelay_flow._ran(p_run bigint, p_step integer, p_attempts integer, p_result jsonb, p_quick boolean)
+RETURNS pgrelay_flow._deck
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     r pgrelay_flow.runs := pgrelay_flow._held(p_run);
 BEGIN
     IF p_quick THEN
-        PERFORM pgrelay_flow._note_pace(pgrelay_flow._mark(r.channel_key, name, sql), true)
+        PERFORM pgrelay_flow._note_quick(r.channel_key, pgrelay_flow._mark(name, sql))
         FROM pgrelay_flow.steps WHERE run_id = r.id AND n = p_step AND status = 'pending';
     END IF;
-    RETURN pgrelay_flow._end_step(r.id, p_step, 'ok', p_result, NULL, p_attempts);
+    RETURN CASE WHEN pgrelay_flow._end_step(r.id, p_step, 'ok', p_result, NULL, p_attempts) AND r.finished_at IS NULL
+                THEN pgrelay_flow._read_deck(r) END;
 END $$;
 
 -- Whether the step follows a caught exception, and its rehearsal has ended in an error.
-CREATE OR REPLACE FUNCTION pgrelay_flow._undoes(p_run bigint, p_command jsonb) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgrelay_flow._undoes(p_run bigint, c pgrelay_flow._command) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN p_command ? 'doomed' AND (p_command -> 'after_catch' = 'true' OR EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND after_catch));
+    RETURN c.doomed IS TRUE AND (c.after_catch OR EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND after_catch));
 END $$;
 
 -- False if the run has been cancelled and has yet to hear of it, in which case this step is where it does.
-CREATE OR REPLACE FUNCTION pgrelay_flow._may_begin(p_run bigint, p_command jsonb) RETURNS boolean
+CREATE OR REPLACE FUNCTION pgrelay_flow._may_begin(p_run bigint, c pgrelay_flow._command) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    RETURN (pgrelay_flow._held(p_run)).cancel IS DISTINCT FROM 'due' OR pgrelay_flow._undoes(p_run, p_command)
-        OR p_command -> 'after_catch' = 'true' AND EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND status = 'cancelled');
+    RETURN (pgrelay_flow._held(p_run)).cancel IS DISTINCT FROM 'due' OR pgrelay_flow._undoes(p_run, c)
+        OR c.after_catch AND EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND status = 'cancelled');
 END $$;
 
 -- Queues a step's events, or begins the run that it calls. Items that succeeded before a retry are left out.
-CREATE OR REPLACE FUNCTION pgrelay_flow._begin_items(r pgrelay_flow.runs, p_step integer, p_command jsonb) RETURNS void
+CREATE OR REPLACE FUNCTION pgrelay_flow._begin_items(r pgrelay_flow.runs, p_step integer, c pgrelay_flow._command) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    v_error    text := p_command ->> 'error';
+    v_queues   boolean := c.kind NOT IN ('call', 'request');
+    v_error    text := c.error;
     v_places   integer[] := '{1}';
     v_payloads text[];
     v_ids      bigint[];
 BEGIN
-    IF p_command ? 'payloads' THEN
-        DELETE FROM pgrelay_flow.items WHERE run_id = r.id AND step = p_step AND place > jsonb_array_length(p_command -> 'payloads');
-        SELECT array_agg(place ORDER BY place), array_agg(p_command -> 'payloads' ->> place - 1 ORDER BY place) INTO v_places, v_payloads
-        FROM (SELECT generate_series(1, jsonb_array_length(p_command -> 'payloads'))
+    IF v_queues THEN
+        DELETE FROM pgrelay_flow.items WHERE run_id = r.id AND step = p_step AND place > jsonb_array_length(c.arg);
+        SELECT array_agg(place ORDER BY place), array_agg(c.arg ->> place - 1 ORDER BY place) INTO v_places, v_payloads
+        FROM (SELECT generate_series(1, jsonb_array_length(c.arg))
               EXCEPT SELECT place FROM pgrelay_flow.items WHERE run_id = r.id AND step = p_step) missing (place);
     END IF;
     -- Checked apart from the writes: a batch with many subtransactions that write would slow the whole server.
     BEGIN
-        IF p_command ? 'payloads' THEN
-            PERFORM pgrelay._open_channel(p_command ->> 'channel', (SELECT p FROM unnest(v_payloads) p ORDER BY octet_length(p) DESC NULLS LAST LIMIT 1), NULL);
-        ELSIF p_command ? 'workflow' THEN
-            PERFORM pgrelay_flow._workflow(p_command ->> 'workflow', true);
+        IF v_queues THEN
+            PERFORM pgrelay._open_channel(c.target, (SELECT p FROM unnest(v_payloads) p ORDER BY octet_length(p) DESC NULLS LAST LIMIT 1), NULL);
+        ELSIF c.kind = 'call' THEN
+            PERFORM pgrelay_flow._workflow(c.target, true);
         END IF;
     EXCEPTION WHEN undefined_object OR object_not_in_prerequisite_state OR insufficient_privilege OR program_limit_exceeded THEN
         v_error := SQLERRM;
@@ -68,10 +72,10 @@ BEGIN
     ELSIF v_places IS NULL THEN
         PERFORM pgrelay_flow._sum_up(r, p_step);
     ELSE
-        v_ids := CASE p_command ->> 'kind'
-            WHEN 'call' THEN ARRAY[pgrelay_flow._start(p_command ->> 'workflow', p_command -> 'input', NULL, r.id)]
-            WHEN 'request' THEN ARRAY[(p_command ->> 'id')::bigint]
-            ELSE ARRAY(SELECT id FROM pgrelay.notify_many(p_command ->> 'channel', v_payloads) id ORDER BY id) END;
+        v_ids := CASE c.kind
+            WHEN 'call' THEN ARRAY[pgrelay_flow._start(c.target, c.arg, NULL, r.id)]
+            WHEN 'request' THEN ARRAY[c.arg::bigint]
+            ELSE ARRAY(SELECT id FROM pgrelay.notify_many(c.target, v_payloads) id ORDER BY id) END;
         PERFORM pgrelay._adopt(v_ids, 'flow:' || r.name, r.event_key);
         UPDATE pgrelay_flow.steps SET goal = pgrelay_flow._last_serial(r.id, p_step) + cardinality(v_ids) WHERE run_id = r.id AND n = p_step;
         INSERT INTO pgrelay_flow.items (id, run_id, step, place) SELECT id, r.id, p_step, place FROM unnest(v_ids, v_places) i (id, place);
@@ -79,15 +83,14 @@ BEGIN
 END $$;
 
 -- Returns the step's number, or NULL if the run has too many.
-CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, p_command jsonb) RETURNS integer
+CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, c pgrelay_flow._command) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     s       pgrelay_flow.steps;
     v_again integer;
-    v_go    boolean := r.cancel IS DISTINCT FROM 'due' OR pgrelay_flow._may_begin(r.id, p_command);
+    v_go    boolean := r.cancel IS DISTINCT FROM 'due' OR pgrelay_flow._may_begin(r.id, c);
 BEGIN
-    s.kind := p_command ->> 'kind';
-    SELECT coalesce(max(n), 0) + 1, min(n) FILTER (WHERE status = 'again' AND name = p_command ->> 'step' AND s.kind <> 'wait_for')
+    SELECT coalesce(max(n), 0) + 1, min(n) FILTER (WHERE status = 'again' AND name = c.step AND c.kind <> 'wait_for')
     INTO s.n, v_again FROM pgrelay_flow.steps WHERE run_id = r.id;
     IF v_again IS NOT NULL THEN
         DELETE FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_again RETURNING n, attempts, after_catch INTO s.n, s.attempts, s.after_catch;
@@ -95,17 +98,17 @@ BEGIN
         RETURN NULL;
     END IF;
     INSERT INTO pgrelay_flow.steps (run_id, n, name, kind, attempts, after_catch, undoes, due_at, sql, arg, event_id)
-    VALUES (r.id, s.n, p_command ->> 'step', s.kind, coalesce(s.attempts, 0), coalesce(s.after_catch, p_command -> 'after_catch' = 'true'),
-            p_command ? 'doomed' AND pgrelay_flow._undoes(r.id, p_command), (p_command ->> 'due_at')::timestamptz,
-            p_command ->> 'sql', p_command -> 'arg',
-            CASE WHEN v_go AND s.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', s.n)) END);
+    VALUES (r.id, s.n, c.step, c.kind, coalesce(s.attempts, 0), coalesce(s.after_catch, c.after_catch),
+            c.doomed IS TRUE AND pgrelay_flow._undoes(r.id, c), CASE WHEN c.kind IN ('sleep', 'wait_for') THEN c.arg #>> '{}' END::timestamptz,
+            CASE c.kind WHEN 'run' THEN c.target END, CASE c.kind WHEN 'run' THEN c.arg END,
+            CASE WHEN v_go AND c.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', s.n)) END);
     IF NOT v_go THEN
         PERFORM pgrelay_flow._end_step(r.id, s.n, 'cancelled', NULL, NULL, 0);
         RETURN s.n;
-    ELSIF s.kind IN ('sleep', 'wait_for') THEN
+    ELSIF c.kind IN ('sleep', 'wait_for') THEN
         PERFORM pgrelay_flow._end_waits(r), pgrelay_flow._set_timers(r);
-    ELSIF s.kind <> 'run' THEN
-        PERFORM pgrelay_flow._begin_items(r, s.n, p_command);
+    ELSIF c.kind <> 'run' THEN
+        PERFORM pgrelay_flow._begin_items(r, s.n, c);
     END IF;
     IF r.cancel = 'due' THEN
         UPDATE pgrelay_flow.runs SET cancel = 'raised' WHERE id = r.id;
@@ -113,39 +116,40 @@ BEGIN
     RETURN s.n;
 END $$;
 
--- Records the steps that were taken on the way, and carries out the command. True if the function can get further at once.
--- Without p_go_on, another event sees to that.
-CREATE OR REPLACE FUNCTION pgrelay_flow._obey(p_run bigint, p_taken pgrelay_flow._taken[], p_command jsonb, p_go_on boolean) RETURNS boolean
+-- Records the steps that were taken on the way, and carries out the command. Returns the deck if the function can
+-- get further at once. Without p_go_on, another event sees to that.
+CREATE OR REPLACE FUNCTION pgrelay_flow._obey(p_run bigint, p_taken pgrelay_flow._taken[], c pgrelay_flow._command, p_go_on boolean)
+RETURNS pgrelay_flow._deck
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     r       pgrelay_flow.runs := pgrelay_flow._held(p_run);
-    v_kind  text := p_command ->> 'kind';
     v_step  integer;
     v_state text;
     s       record;
 BEGIN
     IF p_taken IS NOT NULL THEN
         INSERT INTO pgrelay_flow.steps (run_id, kind, status, attempts, n, name, after_catch, result, started_at, finished_at)
-        SELECT r.id, 'run', 'ok', 1, t.* FROM unnest(p_taken) t;
+        SELECT r.id, 'run', 'ok', 1, t.n, t.name, t.after_catch, t.result, t.started_at, t.finished_at FROM unnest(p_taken) t;
     END IF;
-    IF v_kind IN ('return', 'fail') THEN
-        RETURN pgrelay_flow._conclude(r, p_command);
+    IF c.kind IN ('return', 'fail') THEN
+        PERFORM pgrelay_flow._conclude(r, c);
+        RETURN NULL;
     END IF;
-    v_step := CASE v_kind WHEN 'wait' THEN (p_command ->> 'n')::integer ELSE pgrelay_flow._begin_step(r, p_command) END;
+    v_step := CASE c.kind WHEN 'wait' THEN c.n ELSE pgrelay_flow._begin_step(r, c) END;
     IF v_step IS NULL THEN
         PERFORM pgrelay_flow._end_run(r, 'error', NULL, '54000',
             'the run has reached the limit of 1,000 steps. Use map() for many items, or have a step start a new run that goes on.', NULL);
-        RETURN false;
-    ELSIF v_kind = 'run' AND r.cancel IS NULL AND r.status = 'running' THEN
-        RETURN false;
+        RETURN NULL;
+    ELSIF c.kind = 'run' AND r.cancel IS NULL AND r.status = 'running' THEN
+        RETURN NULL;
     END IF;
     SELECT name, kind, status INTO s FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_step;
-    IF v_kind = 'spawn' OR s.status <> 'pending' THEN
+    IF c.kind = 'spawn' OR s.status <> 'pending' THEN
         PERFORM pgrelay_flow._post(r, '{}') WHERE NOT p_go_on;
-        RETURN p_go_on;
+        RETURN CASE WHEN p_go_on THEN pgrelay_flow._read_deck(r) END;
     END IF;
     v_state := CASE s.kind WHEN 'run' THEN 'running' ELSE 'waiting' END;
     UPDATE pgrelay_flow.runs SET status = v_state, waiting_for = CASE v_state WHEN 'waiting' THEN s.name END WHERE id = r.id;
-    RETURN false;
+    RETURN NULL;
 END $$;

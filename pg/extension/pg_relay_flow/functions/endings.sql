@@ -127,26 +127,22 @@ BEGIN
     END IF;
 END $$;
 
--- For a pass that has returned or raised. Returns false: there is no further pass now.
-CREATE OR REPLACE FUNCTION pgrelay_flow._conclude(r pgrelay_flow.runs, p_command jsonb) RETURNS boolean
+-- For a pass that has returned or raised.
+CREATE OR REPLACE FUNCTION pgrelay_flow._conclude(r pgrelay_flow.runs, c pgrelay_flow._command) RETURNS void
 LANGUAGE plpgsql AS $$
-DECLARE
-    v_state text := p_command ->> 'sqlstate';
 BEGIN
-    IF v_state LIKE '40%' OR v_state = '55P03' THEN
+    IF c.sqlstate LIKE '40%' OR c.sqlstate = '55P03' THEN
         PERFORM pgrelay_flow._post(r, '{}', clock_timestamp() + random() * interval '1 s');
-    ELSIF v_state IS NULL AND r.cancel IS NULL THEN
-        PERFORM pgrelay_flow._end_run(r, 'ok', nullif(p_command -> 'result', 'null'), NULL, NULL, NULL);
-    ELSIF v_state IS NULL OR v_state = 'RF002' AND r.cancel IS NOT NULL THEN
+    ELSIF c.sqlstate IS NULL AND r.cancel IS NULL THEN
+        PERFORM pgrelay_flow._end_run(r, 'ok', nullif(c.arg, 'null'), NULL, NULL, NULL);
+    ELSIF c.sqlstate IS NULL OR c.sqlstate = 'RF002' AND r.cancel IS NOT NULL THEN
         -- A cancel that came after the last step has stopped nothing.
-        PERFORM pgrelay_flow._end_run(r, CASE WHEN count(*) > 0 THEN 'cancelled' ELSE 'ok' END, nullif(p_command -> 'result', 'null'), NULL, NULL, NULL)
+        PERFORM pgrelay_flow._end_run(r, CASE WHEN count(*) > 0 THEN 'cancelled' ELSE 'ok' END, nullif(c.arg, 'null'), NULL, NULL, NULL)
         FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'cancelled';
     ELSE
-        PERFORM pgrelay_flow._end_run(r, 'error', NULL, v_state, (p_command ->> 'error') || CASE v_state
+        PERFORM pgrelay_flow._end_run(r, 'error', NULL, c.sqlstate, c.error || CASE c.sqlstate
             WHEN '25006' THEN '. A workflow''s function is read-only: make the change in a step, with pgrelay_flow.run().'
             WHEN '42883' THEN '. Create it, then call pgrelay_flow.retry().' ELSE '' END,
-            CASE WHEN v_state = 'RF001' THEN coalesce(substring(p_command ->> 'n' FROM '^[0-9]{1,4}$')::integer, 0)
-                 WHEN p_command ? 'n' AND v_state NOT IN ('25006', '42883') THEN 0 END);
+            CASE WHEN c.sqlstate NOT IN ('25006', '42883') THEN c.n END);
     END IF;
-    RETURN false;
 END $$;

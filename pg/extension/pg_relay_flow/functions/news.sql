@@ -78,14 +78,16 @@ BEGIN
     END IF;
 END $$;
 
--- Locks the run of the claimed event, and records its news. A run step is returned instead, for the caller to carry out.
+-- Locks the run of the claimed event, records its news, and returns the deck if that calls for a pass. A run step is
+-- returned instead, for the caller to carry out.
 CREATE OR REPLACE FUNCTION pgrelay_flow._open(
-    OUT run bigint, OUT has_news boolean, OUT step integer, OUT attempts integer, OUT sql text, OUT arg jsonb)
+    OUT deck pgrelay_flow._deck, OUT run bigint, OUT step integer, OUT attempts integer, OUT sql text, OUT arg jsonb)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     q      record;
     v_news jsonb;
+    v_go   boolean;
     r      pgrelay_flow.runs;
 BEGIN
     SELECT c.channel_key, c.event_key, c.payload, c.retry_count INTO q FROM pgrelay._claimed_event() c;
@@ -101,26 +103,28 @@ BEGIN
         UPDATE pgrelay_flow.runs SET xact = pg_current_xact_id() WHERE event_key = q.event_key COLLATE "C" AND channel_key = q.channel_key
         RETURNING * INTO r;
     END IF;
-    run := r.id;
     -- An event can outlive its run, whose key another may then take.
     IF r.id IS NULL OR coalesce(v_news -> 'lost', v_news) ->> 'run' <> r.id::text THEN
         RETURN;
     ELSIF v_news ? 'start' AND r.cancel IS NULL THEN
-        has_news := r.finished_at IS NULL;
+        v_go := r.finished_at IS NULL;
     ELSIF v_news ? 'step' THEN
-        SELECT s.n, q.retry_count + 1, s.sql, s.arg, r.finished_at IS NULL INTO step, attempts, sql, arg, has_news
+        SELECT r.id, s.n, q.retry_count + 1, s.sql, s.arg INTO run, step, attempts, sql, arg
         FROM pgrelay_flow.steps s WHERE s.run_id = r.id AND s.n = (v_news ->> 'step')::integer AND s.status = 'pending';
     ELSIF v_news ? 'lost' THEN
         PERFORM pgrelay_flow._hear_of_loss(r, v_news);
     ELSE
-        has_news := pgrelay_flow._hear(r, v_news) AND r.finished_at IS NULL;
+        v_go := pgrelay_flow._hear(r, v_news) AND r.finished_at IS NULL;
         -- No handler overtakes a branch that has yet to stop.
-        IF has_news AND (r.cancel = 'due' OR v_news ? 'cancel') THEN
-            has_news := NOT EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'pending');
+        IF v_go AND (r.cancel = 'due' OR v_news ? 'cancel') THEN
+            v_go := NOT EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'pending');
         END IF;
-        IF has_news AND v_news ?| '{id,cancel}' THEN
-            UPDATE pgrelay_flow.runs SET xact = pg_current_xact_id() WHERE id = r.id AND finished_at IS NULL;
-            has_news := FOUND;
+        IF v_go AND v_news ?| '{id,cancel}' THEN
+            UPDATE pgrelay_flow.runs SET xact = pg_current_xact_id() WHERE id = r.id AND finished_at IS NULL RETURNING * INTO r;
+            v_go := FOUND;
         END IF;
+    END IF;
+    IF v_go THEN
+        deck := pgrelay_flow._read_deck(r);
     END IF;
 END $$;

@@ -15,26 +15,29 @@ BEGIN
         PERFORM pgrelay_flow._stop('40000', 'two passes disagree');
     END IF;
     GET DIAGNOSTICS v_context = PG_CONTEXT;
-    -- The frame after the step function's. Only its signature is sure: the words vary with lc_messages and the version.
+    -- The frame after that of _step(). Only its signature is sure: the words vary with lc_messages and the version.
     RETURN v_count <= 10 AND pg_catalog.substring(v_context,
-        E'(?n)\\m(?:run|step|spawn|await|map|request|call|sleep|wait_for)"?\\("?text.*\\n(?:(?!.*PL/pgSQL).*\\n)*(.*PL/pgSQL.*)') LIKE '%PERFORM%';
+        E'(?n)\\m_step"?\\("?text.*\\n(?:(?!.*PL/pgSQL).*\\n)*(.*PL/pgSQL.*)') LIKE '%PERFORM%';
 END $$;
 
--- Returns p_command, marked if the function will raise an error whatever its steps do; or the failure that lies behind it.
-CREATE OR REPLACE FUNCTION pgrelay_flow._rehearse(d pgrelay_flow._deck, p_function text, p_command jsonb) RETURNS jsonb
+-- Returns the command, which may be doomed, or the failure that lies behind it.
+CREATE OR REPLACE FUNCTION pgrelay_flow._rehearse(d pgrelay_flow._deck, p_function text, c pgrelay_flow._command) RETURNS pgrelay_flow._command
 LANGUAGE plpgsql AS $$
 DECLARE
     v_pretended refcursor := 'pgrelay_flow.pretended';
     v_count     integer;
-    v_end       pg_catalog.jsonb;
+    v_end       pgrelay_flow._command;
 BEGIN
     OPEN v_pretended FOR SELECT pg_catalog.generate_series(1, 100);
-    PERFORM pg_catalog.set_config('pgrelay_flow.rehearsing', p_command ->> 'step', true);
-    v_end := pgrelay_flow._replay(d, p_function);
+    PERFORM pg_catalog.set_config('pgrelay_flow.rehearsing', c.step, true);
+    v_end := pgrelay_flow._replay(p_function, d.input, d.stacks);
     PERFORM pg_catalog.set_config('pgrelay_flow.rehearsing', '', true);
     FETCH v_pretended INTO v_count;
     CLOSE v_pretended;
-    RETURN CASE WHEN v_count = 1 THEN '{"kind": "fail", "sqlstate": "40000"}'
-                WHEN v_end ->> 'sqlstate' LIKE '40%' OR v_end ->> 'sqlstate' IN ('55P03', '25006') THEN v_end
-                WHEN v_end ?& '{sqlstate,n}' THEN p_command || '{"doomed": true}' ELSE p_command END;
+    IF v_count = 1 THEN
+        v_end.kind := 'fail';
+        v_end.sqlstate := '40000';
+    END IF;
+    c.doomed := v_end.kind = 'fail' AND v_end.n IS NOT NULL;
+    RETURN CASE WHEN v_end.sqlstate LIKE '40%' OR v_end.sqlstate IN ('55P03', '25006') THEN v_end ELSE c END;
 END $$;

@@ -2,8 +2,8 @@
 CREATE OR REPLACE FUNCTION pgrelay_flow._pass_routines() RETURNS SETOF text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT unnest('{run,step,spawn,await,map,request,call,sleep,wait_for}'::text[]
-        || '{_pass,_open,_execute,_ran,_read_deck,_replay,_deal,_pile,_draw,_ask,_stop,_rehearse,_pretend,_may_begin,_send,_obey}'::text[]
-        || '{_is_quick,_was_quick,_note_slow,_take,_try}'::text[])
+        || '{_pass,_open,_execute,_ran,_replay,_pile,_step,_due_in,_checked_arg,_halt_at,_stop,_rehearse,_pretend}'::text[]
+        || '{_may_begin,_send,_obey,_mark,_is_quick,_was_quick,_note_slow,_take,_try}'::text[])
 $$;
 
 -- Which bundles of rights hold each routine, as in pg_relay.

@@ -38,17 +38,3 @@ CREATE TABLE pgrelay_flow.items (
     result   jsonb
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX items_step ON pgrelay_flow.items (run_id, step, serial);
-
--- What a step function is told of a step that has begun.
-CREATE TYPE pgrelay_flow._card AS (n integer, status text, result jsonb, error text);
-
--- The cards that one cursor deals; see _pile().
-CREATE TYPE pgrelay_flow._stack AS (pile text, cards pgrelay_flow._card[]);
-
--- What a pass starts from.
-CREATE TYPE pgrelay_flow._deck AS (
-    input      jsonb,
-    stacks     pgrelay_flow._stack[],
-    last       integer,  -- the number of the latest step
-    shares_key bigint    -- the channel's key, if the run's steps may share a transaction
-);
