@@ -138,8 +138,8 @@ func TestNotifierRetentionIsBoundedInBytes(t *testing.T) {
 
 func TestABatchIsBoundedByItsKeys(t *testing.T) {
 	r := newRig(t, `SELECT pgrelay.notify('c', p_key => repeat('k', 1000000) || n) FROM generate_series(1, 40) n`)
-	r.want(`SELECT count(*) FROM pgrelay._relay_claim_batch(
-		pgrelay._channel_key('c'), ARRAY(SELECT id FROM pgrelay.queue), 200, 'single', NULL, NULL)`, "17")
+	r.do(`SELECT pgrelay._relay_run_batch(pgrelay._channel_key('c'), ARRAY(SELECT id FROM pgrelay.queue), 200, 'single', NULL, 'public')`)
+	r.want("SELECT count(*) FROM pgrelay.log", "17")
 }
 
 func TestLookUpsDoNotReadTheWholeLog(t *testing.T) {

@@ -26,7 +26,7 @@ DECLARE
     c     pgrelay._claim;
 BEGIN
     IF p_batch AND s.concurrency_mode = 'concurrent' THEN
-        SELECT * INTO c FROM pgrelay._claim_batch_quickly(v_key, ARRAY[p_id], 'single');
+        c := (pgrelay._relay_claim_batch_quickly(v_key, ARRAY[p_id], 'single'))[1];
     ELSIF s.changes IS NOT NULL THEN
         c := pgrelay._relay_claim_quickly(p_id, v_key, s.changes, nullif(s.concurrency_mode, 'concurrent'), '(-infinity,0)');
         c.action := s.action;
@@ -159,11 +159,21 @@ func TestOnlyRealEndingsAreRecorded(t *testing.T) {
 }
 
 func TestACallSendsTheRepliesThatItsEventsOwe(t *testing.T) {
+	t.Parallel()
+	for name, call := range map[string]string{
+		"singly":     "CALL pgrelay._relay_run(%d, '%s', 10, 'single', NULL, 'public', '1 h', NULL, NULL, NULL)",
+		"in a batch": "SELECT pgrelay._relay_run_batch(%d, '%s', 10, 'single', NULL, 'public')",
+	} {
+		t.Run(name, func(t *testing.T) { checkRepliesOf(t, call) })
+	}
+}
+
+func checkRepliesOf(t *testing.T, call string) {
+	t.Helper()
 	r := newRig(t, "SELECT pgrelay.register('replies', 'SELECT 1')")
 	run := func() {
 		ids := pgtest.Value[string](t, r, "SELECT array_agg(id ORDER BY id)::text FROM pgrelay.queue WHERE channel = 'c' AND dispatched_at IS NULL")
-		r.worker.Exec(t, fmt.Sprintf("CALL pgrelay._relay_run(%d, '%s', 10, 'single', NULL, 'public', '1 h', NULL, NULL, NULL)",
-			pgtest.Value[int64](t, r, "SELECT pgrelay._channel_key('c')"), ids))
+		r.worker.Exec(t, fmt.Sprintf(call, pgtest.Value[int64](t, r, "SELECT pgrelay._channel_key('c')"), ids))
 	}
 	const replies = "SELECT event_key, payload::jsonb ->> 'status' FROM pgrelay.queue WHERE channel = 'replies' ORDER BY id"
 

@@ -60,6 +60,7 @@ LANGUAGE sql IMMUTABLE AS $$ VALUES
     ('_relay_call_notifier',        'relay'),
     ('_relay_claim',                'relay'),
     ('_relay_claim_batch',          'relay'),
+    ('_relay_claim_batch_quickly',  'relay'),
     ('_relay_claim_quickly',        'relay'),
     ('_relay_clean',                'relay'),
     ('_relay_elapsed',              'relay'),

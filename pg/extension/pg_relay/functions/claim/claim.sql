@@ -69,13 +69,6 @@ BEGIN
         END LOOP;
         RETURN;
     END IF;
-    IF p_delivers IS NULL AND cardinality(p_ids) <= p_limit THEN
-        RETURN QUERY SELECT * FROM pgrelay._claim_batch_quickly(p_channel_key, p_ids, p_mode);
-        IF FOUND THEN
-            PERFORM pgrelay._show_running(p_ids[1], clock_timestamp());
-            RETURN;
-        END IF;
-    END IF;
     -- Large events are counted as they come.
     IF NOT EXISTS (SELECT FROM pgrelay.queue WHERE id = ANY (p_ids) AND pgrelay._size(payload, event_key) > 16384) THEN
         v_step := p_limit;

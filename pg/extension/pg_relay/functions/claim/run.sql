@@ -126,19 +126,18 @@ CREATE OR REPLACE FUNCTION pgrelay._relay_run_batch(
 LANGUAGE plpgsql AS $$
 DECLARE
     v_acting   boolean := NOT pgrelay._relay_clean(p_path);
-    v_claims   pgrelay._claim[] := '{}';
+    v_claims   pgrelay._claim[] := CASE WHEN pg_catalog.cardinality(p_ids) <= p_limit
+                                        THEN pgrelay._relay_claim_batch_quickly(p_channel_key, p_ids, p_mode) END;
     v_others   pgrelay._result[];
     v_ended    timestamp with time zone[] := '{}';
     v_prepared pg_catalog.text;
     c          pgrelay._claim;
 BEGIN
-    FOR c IN SELECT * FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) LOOP
-        IF c.status IS NULL THEN
-            v_claims := pg_catalog.array_append(v_claims, c);
-        ELSE
-            v_others := pg_catalog.array_append(v_others, ROW(c.id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result);
-        END IF;
-    END LOOP;
+    IF v_claims IS NULL THEN
+        SELECT coalesce(pg_catalog.array_agg(b) FILTER (WHERE b.status IS NULL), '{}'),
+               pg_catalog.array_agg(ROW(b.id, b.status, b.log_id, NULL, NULL, NULL)::pgrelay._result) FILTER (WHERE b.status IS NOT NULL)
+        INTO v_claims, v_others FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) b;
+    END IF;
     rest := pg_catalog.to_json(v_others);
 
     -- For workflows, which must know whose transaction they are in.

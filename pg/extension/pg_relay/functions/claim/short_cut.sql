@@ -48,13 +48,16 @@ BEGIN
     RETURN c;
 END $$;
 
--- The same for a batch of a concurrent channel: claims all of the events, or none.
-CREATE OR REPLACE FUNCTION pgrelay._claim_batch_quickly(p_channel_key bigint, p_ids bigint[], p_mode text)
-RETURNS SETOF pgrelay._claim LANGUAGE plpgsql AS $$
+-- The same for a batch of a concurrent channel: claims all of the events, or returns NULL.
+CREATE OR REPLACE FUNCTION pgrelay._relay_claim_batch_quickly(p_channel_key bigint, p_ids bigint[], p_mode text)
+RETURNS pgrelay._claim[] LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_now    timestamptz := clock_timestamp();
     v_action text := (SELECT s.action FROM pgrelay._relay_settings(p_channel_key, p_mode) s WHERE s.concurrency_mode = 'concurrent');
     v_rows   tid[];
+    v_claims pgrelay._claim[];
 BEGIN
     v_rows := ARRAY(
         SELECT q.ctid FROM pgrelay.queue q
@@ -64,13 +67,14 @@ BEGIN
             ELSE pgrelay._size(q.payload, q.event_key) <= 16384 END
         FOR UPDATE SKIP LOCKED);
     IF cardinality(v_rows) = cardinality(p_ids) THEN
-        RETURN QUERY
         WITH marked AS (
             UPDATE pgrelay.queue q SET dispatched_at = v_now WHERE q.ctid = ANY (v_rows)
             RETURNING q.id, q.channel, q.payload, q.event_key, q.first_id, q.retry_count, q.place, greatest(q.run_at, q.queued_at) AS due_at)
-        SELECT id, NULL::text, NULL::bigint, channel, v_action, payload, event_key, first_id, retry_count, due_at, v_now
-        FROM marked ORDER BY place, first_id;
+        SELECT ARRAY(SELECT ROW(id, NULL, NULL, channel, v_action, payload, event_key, first_id, retry_count, due_at, v_now)::pgrelay._claim
+                     FROM marked ORDER BY place, first_id) INTO v_claims;
+        PERFORM pgrelay._show_running(p_ids[1], clock_timestamp());
     END IF;
+    RETURN v_claims;
 END $$;
 
 -- NULL if the event is free. Otherwise another worker or a producer has been here: returns the event, and those after it
@@ -152,7 +156,9 @@ BEGIN
         INSERT INTO pgrelay.log (id, channel, payload, status, elapsed_ms, queue_id, first_id, retry_count, event_key, actioned_at)
         SELECT log_id, channel, payload, 'ok', (run_us + 500) / 1000, id, first_id, retry_count, event_key, ended_at FROM timed)
     SELECT array_agg(ARRAY[id, log_id, greatest(wait_us, 0), run_us]),
-           array_agg(log_id) FILTER (WHERE (SELECT v.reply_to IS NOT NULL FROM pgrelay.envelopes v WHERE v.first_id = timed.first_id))
+           -- Events that are newer than every envelope are spared the look for theirs.
+           array_agg(log_id) FILTER (WHERE CASE WHEN first_id <= (SELECT v.first_id FROM pgrelay.envelopes v ORDER BY 1 DESC LIMIT 1)
+               THEN (SELECT v.reply_to IS NOT NULL FROM pgrelay.envelopes v WHERE v.first_id = timed.first_id) END)
     INTO v_done, v_replies FROM timed;
     IF v_replies IS NOT NULL THEN
         PERFORM pgrelay._reply(v_replies);
