@@ -134,9 +134,15 @@ DECLARE
     c          pgrelay._claim;
 BEGIN
     IF v_claims IS NULL THEN
-        SELECT coalesce(pg_catalog.array_agg(b) FILTER (WHERE b.status IS NULL), '{}'),
-               pg_catalog.array_agg(ROW(b.id, b.status, b.log_id, NULL, NULL, NULL)::pgrelay._result) FILTER (WHERE b.status IS NOT NULL)
-        INTO v_claims, v_others FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) b;
+        v_claims := '{}';
+        -- An aggregate would hold one more copy of large payloads.
+        FOR c IN SELECT * FROM pgrelay._relay_claim_batch(p_channel_key, p_ids, p_limit, p_mode, p_floor, NULL) LOOP
+            IF c.status IS NULL THEN
+                v_claims := pg_catalog.array_append(v_claims, c);
+            ELSE
+                v_others := pg_catalog.array_append(v_others, ROW(c.id, c.status, c.log_id, NULL, NULL, NULL)::pgrelay._result);
+            END IF;
+        END LOOP;
     END IF;
     rest := pg_catalog.to_json(v_others);
 
