@@ -37,17 +37,33 @@ func schedulesTrial(name string, schedules int) *trial {
 		p.stop(t)
 		type ticks struct {
 			Events, Distinct int
-			Span, Late       float64
+			Late             float64
 		}
 		got := pgtest.Rows[ticks](t, db, `
-			SELECT count(*), count(DISTINCT payload), extract(epoch FROM max(queued_at) - min(queued_at))::float8,
-			       extract(epoch FROM max(queued_at) - (SELECT min(first_run_at) FROM pgrelay.schedules))::float8
+			SELECT count(*), count(DISTINCT payload), extract(epoch FROM max(queued_at) - (SELECT min(first_run_at) FROM pgrelay.schedules))::float8
 			FROM pgrelay.queue`)[0]
 		if got.Events != s.count(schedules) || got.Distinct != got.Events {
 			t.Fatalf("the schedules did not each fire once: %+v", got)
 		}
-		return readings{timeEach: 1e6 * got.Span / float64(got.Events-1), timeAll: got.Late}
+		owner := db.Connect(t, pgtest.Owner)
+		timePasses(t, owner) // warms the session
+		took := timePasses(t, owner)
+		if events := pgtest.Value[int](t, db, "SELECT count(*) FROM pgrelay.queue"); events != 3*got.Events {
+			t.Fatalf("three ticks of %d schedules queued %d events", got.Events, events)
+		}
+		return readings{timeEach: 1e6 * took.Seconds() / float64(got.Events), timeAll: got.Late}
 	}}
+}
+
+// timePasses makes every schedule due, and times whole passes until none is. The times of the queued events would
+// leave out what a pass does before its first tick and after its last, and so flatter schedules that fit in one.
+func timePasses(t pgtest.T, owner *pgtest.Session) time.Duration {
+	owner.Exec(t, "UPDATE pgrelay.schedule_progress SET next_run_at = now()")
+	began := time.Now()
+	for more := true; more; {
+		more = pgtest.Value[bool](t, owner, "SELECT pgrelay._relay_fire_schedules('single') <= now()")
+	}
+	return time.Since(began)
 }
 
 func deduplicationTrial(name string, calls int) *trial {
