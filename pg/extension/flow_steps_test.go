@@ -156,6 +156,8 @@ func TestMistakesInAWorkflowNameTheFixAndReachNoHandler(t *testing.T) {
 		"endless await":    {"LOOP v := pgrelay_flow.await('a'); END LOOP;", "10,000 times"},
 		"not spawned":      {"v := pgrelay_flow.await('x');", "pgrelay_flow.spawn()"},
 		"no name":          {"PERFORM note(NULL);", "1 to 200"},
+		"long name":        {"PERFORM note(repeat('n', 201));", "201 characters"},
+		"long step name":   {"PERFORM pgrelay_flow.step(repeat('n', 201), 'echo');", "201 characters"},
 		"no duration":      {"PERFORM pgrelay_flow.sleep('s', NULL);", "p_for"},
 		"large map":        {"PERFORM pgrelay_flow.map('m', 'echo', array_fill(''::text, '{100001}'));", "100,000"},
 	} {

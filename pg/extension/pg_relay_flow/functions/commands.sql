@@ -130,7 +130,7 @@ DECLARE
 BEGIN
     IF p_taken IS NOT NULL THEN
         INSERT INTO pgrelay_flow.steps (run_id, kind, status, attempts, n, name, after_catch, result, started_at, finished_at)
-        SELECT r.id, 'run', 'ok', 1, t.n, t.name, t.after_catch, t.result, t.started_at, t.finished_at FROM unnest(p_taken) t;
+        SELECT r.id, 'run', 'ok', 1, t.* FROM unnest(p_taken) t;
     END IF;
     IF c.kind IN ('return', 'fail') THEN
         PERFORM pgrelay_flow._conclude(r, c);

@@ -101,7 +101,7 @@ BEGIN
             ELSE
                 t := pgrelay_flow._try(d.last, c);
             END IF;
-            IF t.quick IS NOT TRUE THEN
+            IF pgrelay_flow._is_quick(t.started_at, t.finished_at) IS NOT TRUE THEN
                 PERFORM pgrelay_flow._note_slow(d.run, c);
                 EXIT WHEN t.n IS NULL;
             END IF;

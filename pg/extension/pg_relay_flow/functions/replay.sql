@@ -79,16 +79,18 @@ BEGIN
         ELSE
             FETCH v_pile INTO v_card;
         END IF;
-        IF v_card.status = 'ok' AND p_kind <> 'spawn' THEN
+        IF FOUND AND p_kind = 'spawn' THEN
+            RETURN NULL;
+        ELSIF v_card.status = 'ok' THEN
             RETURN v_card.result;
         ELSIF FOUND THEN
-            PERFORM pgrelay_flow._halt_at(v_card, p_name) WHERE p_kind <> 'spawn';
-            RETURN NULL;
+            PERFORM pgrelay_flow._halt_at(v_card, p_name);
         ELSIF p_kind <> 'wait_for' THEN
             PERFORM pgrelay_flow._stop('42710', pg_catalog.format(
                 'the step name "%s" is used twice. Give each step a name of its own; in a loop, add the counter to it.', p_name));
         END IF;
     END IF;
+    -- A run step has only its name to check, and is the commonest, so it is spared the call.
     IF (p_kind = 'run' AND pg_catalog.length(p_name) BETWEEN 1 AND 200) IS NOT TRUE THEN
         p_arg := pgrelay_flow._checked_arg(p_kind, p_name, p_arg, p_payloads);
     END IF;

@@ -41,8 +41,7 @@ DECLARE
 BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
     SET CONSTRAINTS ALL DEFERRED;
-    RETURN ROW(p_step, c.step, c.after_catch, v_result, v_began, pg_catalog.clock_timestamp(),
-               pgrelay_flow._is_quick(v_began, pg_catalog.clock_timestamp()))::pgrelay_flow._taken;
+    RETURN ROW(p_step, c.step, c.after_catch, v_result, v_began, pg_catalog.clock_timestamp())::pgrelay_flow._taken;
 END $$;
 
 -- The same under a savepoint. NULL if the step must have its own event.
@@ -52,11 +51,11 @@ DECLARE
     t pgrelay_flow._taken;
 BEGIN
     t := pgrelay_flow._take(p_step, c);
-    IF t.quick THEN
-        RETURN t;
-    END IF;
     -- It may have caught our lock timeout, and made something else of it.
-    RAISE lock_not_available;
+    IF NOT pgrelay_flow._is_quick(t.started_at, t.finished_at) THEN
+        RAISE lock_not_available;
+    END IF;
+    RETURN t;
 EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
     RETURN NULL;
 END $$;

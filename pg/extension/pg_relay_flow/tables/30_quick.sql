@@ -8,5 +8,4 @@ CREATE INDEX quick_steps_mark ON pgrelay_flow.quick_steps (channel_key, mark);
 CREATE INDEX quick_steps_noted ON pgrelay_flow.quick_steps (noted_at);
 
 -- A step that was taken in its pass's transaction, and has yet to be recorded.
-CREATE TYPE pgrelay_flow._taken AS (
-    n integer, name text, after_catch boolean, result jsonb, started_at timestamptz, finished_at timestamptz, quick boolean);
+CREATE TYPE pgrelay_flow._taken AS (n integer, name text, after_catch boolean, result jsonb, started_at timestamptz, finished_at timestamptz);
