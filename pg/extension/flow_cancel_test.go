@@ -71,6 +71,23 @@ func TestCancelBeforeTheFirstStepRunsNothing(t *testing.T) {
 	r.atRest()
 }
 
+func TestNewsAheadOfACancelBeginsNoStep(t *testing.T) {
+	t.Parallel()
+	for _, call := range []string{"step('s', 'echo')", "spawn('s', 'echo')", "map('s', 'echo', '{a,b}')", "call('s', 'child')"} {
+		t.Run(call, func(t *testing.T) {
+			r := newFlowRig(t)
+			r.define("child", "RETURN note('child');")
+			r.launch(`IF o <> '{}' THEN PERFORM pgrelay_flow.wait_for('go'); END IF; RETURN pgrelay_flow.` + call + ";")
+			r.do("SELECT pgrelay_flow.start('w'), pgrelay_flow.signal('w', 'k', 'go')")
+			r.want("SELECT pgrelay_flow.cancel(id) FROM pgrelay_flow.list_runs()", "t", "t")
+			r.drain()
+			r.want("SELECT name, status FROM pgrelay_flow.list_runs()", "w|cancelled", "w|cancelled")
+			r.want("SELECT FROM pgrelay.queue WHERE channel <> 'flow:w'")
+			r.atRest()
+		})
+	}
+}
+
 func TestAStepWhoseEventIsCancelledHasFailed(t *testing.T) {
 	r := newFlowRig(t)
 	run := r.launch("PERFORM pgrelay_flow.step('s', 'job');" + undoOnError)
@@ -163,6 +180,20 @@ func TestCancelStopsARunThatHasRecoveredFromAFailure(t *testing.T) {
 	r.steer("cancel", run)
 	r.is(run, "cancelled", "")
 	r.steps(run, "s|error", "instead|cancelled", "undo RF002|ok")
+}
+
+func TestCancelStopsWorkThatWouldRaiseLongAfterAFailureWasCaught(t *testing.T) {
+	r := newFlowRig(t)
+	run := r.launch(`BEGIN PERFORM pgrelay_flow.run('s', 'SELECT 1 / 0'); EXCEPTION WHEN OTHERS THEN NULL; END;
+		IF pgrelay_flow.wait_for('paid', '0') IS NULL THEN
+		    PERFORM pgrelay_flow.sleep('grace', '30 days'), note('close');
+		    RAISE 'not paid';
+		END IF;
+		RETURN '1';`)
+	r.is(run, "waiting", "grace")
+	r.steer("cancel", run)
+	r.is(run, "cancelled", "")
+	r.ran()
 }
 
 func TestACalledRunWhoseHandlerFailedAfterACancelCanBeRetried(t *testing.T) {

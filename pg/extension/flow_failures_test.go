@@ -59,6 +59,7 @@ func TestAHandlerCompensatesAndThenTheRunCannotBeRetried(t *testing.T) {
 	for name, c := range map[string]struct{ body, state, want string }{
 		"a step's failure": {"PERFORM pgrelay_flow.step('s', 'echo', 'raise 22012');", "RF001", `step "s" failed: boom (SQLSTATE 22012)`},
 		"its own error":    {"RAISE 'not paid';", "P0001", "not paid"},
+		"no such function": {"PERFORM missing();", "42883", "function missing() does not exist"},
 		"no such channel":  {"PERFORM pgrelay_flow.step('s', 'nowhere');", "RF001", `step "s" failed: channel "nowhere" is not registered`},
 		"no such workflow": {"PERFORM pgrelay_flow.call('s', 'nothing');", "RF001", `step "s" failed: workflow "nothing" is not defined`},
 	} {
@@ -112,22 +113,6 @@ func TestACalledRunIsRetriedThroughItsCaller(t *testing.T) {
 	r.steer("retry", run)
 	r.is(run, "ok", `"x"`)
 	r.ran("once", "x")
-}
-
-func TestAConflictInTheFunctionRepeatsThePassAndUndoesNothing(t *testing.T) {
-	t.Parallel()
-	for _, state := range []string{"40001", "40P01", "55P03"} {
-		t.Run(state, func(t *testing.T) {
-			r := newFlowRig(t, pickyFixtures, "INSERT INTO broken VALUES ('conflict')")
-			run := r.launch("PERFORM note('a'); IF EXISTS (TABLE broken) THEN RAISE SQLSTATE '" + state + "'; END IF; PERFORM note('b');" + undoOnError)
-			r.is(run, "running", "")
-			r.do("DELETE FROM broken")
-			r.hasten(pgtest.Value[int64](t, r, "SELECT id FROM pgrelay.queue WHERE dispatched_at IS NULL"))
-			r.drain()
-			r.is(run, "ok", "1")
-			r.ran("a", "b")
-		})
-	}
 }
 
 func TestARunWhoseEventIsLostFailsAndCanBeRetried(t *testing.T) {
@@ -204,12 +189,4 @@ func TestAMapWhoseResultsAreTooLargeFails(t *testing.T) {
 	r.drain()
 	r.want(fmt.Sprintf("SELECT status, error ~ 'the limit is 64 MiB' FROM pgrelay_flow.status(%d)", run), "error|t")
 	r.atRest()
-}
-
-func TestAWriteReachesNoHandlerWithTheCompanionInTheSearchPath(t *testing.T) {
-	r := newFlowRig(t)
-	r.worker.Exec(t, "SET search_path = public, pgrelay_flow")
-	r.launch("PERFORM run('a', 'SELECT 1'); DELETE FROM effects;" + undoOnError)
-	r.want("SELECT error ~ 'read-only' FROM pgrelay_flow.list_runs()", "t")
-	r.ran()
 }

@@ -112,3 +112,12 @@ func TestARequestStepWithoutTheNotifierNamesIt(t *testing.T) {
 	r.is(r.launch("RETURN pgrelay_flow.request('s', 'api');"), "error",
 		`step "s" failed: request() needs the notifier. Run: pg_relay install --notifier`)
 }
+
+func TestARoleThatAStepSetsEndsWithIt(t *testing.T) {
+	r := newFlowRig(t)
+	other := r.NewRole(t, "other")
+	r.do("GRANT " + other + " TO pgrelay")
+	run := r.launch(`v := pgrelay_flow.run('a', $$SELECT set_config('role', '` + other + `', true)$$);
+		RETURN jsonb_build_array(v, pgrelay_flow.run('b', 'SELECT current_user'));`)
+	r.is(run, "ok", `["`+other+`", "pgrelay"]`)
+}

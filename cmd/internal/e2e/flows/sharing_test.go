@@ -26,6 +26,7 @@ func moodyDB(t *testing.T, settings string) *pgtest.DB {
 		    CASE mood ->> 0
 		    WHEN 'raise' THEN RAISE 'boom';
 		    WHEN 'hang' THEN PERFORM pg_sleep(600);
+		    WHEN 'die' THEN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(600);
 		    WHEN 'collide' THEN INSERT INTO once VALUES (1), (1);
 		    WHEN 'defer' THEN INSERT INTO once VALUES (1), (1); DELETE FROM once;
 		    WHEN 'wait' THEN
@@ -61,6 +62,7 @@ func TestASharedStepThatFailsDoesSoAlone(t *testing.T) {
 	for mood, c := range map[string]struct{ settings, cause string }{
 		"raise":   {"{}", "boom"},
 		"collide": {"{}", "23505"},
+		"die":     {"{}", "terminated three times"},
 		"hang":    {`{"timeout": "2 s"}`, "57014"},
 	} {
 		t.Run(mood, func(t *testing.T) {
@@ -93,6 +95,31 @@ func TestCancelReachesASharedStep(t *testing.T) {
 	require.Equal(t, "cancelled", ending(t, db, run))
 	// The server signals a cancel request twice. If the second comes late, it rolls back step a too, and nothing is left to undo.
 	require.Contains(t, []string{"a undo", ""}, strings.Join(e2e.Effects(t, db), " "))
+}
+
+func TestARunThatIsCancelledInABacklogSharesNoStep(t *testing.T) {
+	db := moodyDB(t, "{}")
+	db.Exec(t, "SELECT pgrelay.pause_channel('flow:w')")
+	run := start(t, db, "w", "0", "k")
+	db.Exec(t, "SELECT pgrelay_flow.cancel($1), pgrelay.resume_channel('flow:w')", run)
+	require.Equal(t, "cancelled", ending(t, db, run))
+	require.Empty(t, e2e.Effects(t, db))
+}
+
+func TestAStepsDeferredTriggersCountTowardsItsTime(t *testing.T) {
+	t.Parallel()
+	db := newDB(t, pgtest.Plain)
+	db.Exec(t, `
+		CREATE SEQUENCE firings;
+		GRANT ALL ON firings TO pgrelay;
+		CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('firings'), pg_sleep(0.06); RETURN NULL; END $$;
+		CREATE CONSTRAINT TRIGGER dawdle AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION dawdle()`)
+	define(t, db, "w", fmt.Sprintf(addEffect, "a")+"RETURN o;")
+	e2e.Start(t, db)
+	for round := range 5 {
+		require.Equal(t, "ok 1", ending(t, db, start(t, db, "w", "1", fmt.Sprint(round))))
+	}
+	require.Equal(t, []string{"5"}, db.Lines(t, "SELECT last_value FROM firings"), "a slow step is not tried first")
 }
 
 func TestSharedStepsInABatchKeepTheirOwnOutcomes(t *testing.T) {
@@ -131,7 +158,10 @@ func TestStepsThatMustNotShareHaveEventsOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]string{
 		"a rate limit": `SELECT pgrelay_flow.define('w', 'w', '{"rate_limit": 1000}')`,
-		"a role":       `SELECT pgrelay_flow.define('w', 'w', jsonb_build_object('role', current_user))`,
+		"a trigger that sharing would defer": `
+			CREATE FUNCTION idle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+			CREATE CONSTRAINT TRIGGER idle AFTER INSERT ON effects DEFERRABLE FOR EACH ROW EXECUTE FUNCTION idle()`,
+		"a role": `SELECT pgrelay_flow.define('w', 'w', jsonb_build_object('role', current_user))`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := moodyDB(t, "{}")

@@ -25,11 +25,11 @@ BEGIN
                 THEN pgrelay_flow._read_deck(r) END;
 END $$;
 
--- Whether the step follows a caught exception, and its rehearsal has ended in an error.
+-- Whether the step's rehearsal has ended in an error, as have those of all steps since an exception was caught.
 CREATE OR REPLACE FUNCTION pgrelay_flow._undoes(p_run bigint, c pgrelay_flow._command) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN c.doomed IS TRUE AND (c.after_catch OR EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND after_catch));
+    RETURN (c.doomed AND (c.after_catch OR (SELECT undoes FROM pgrelay_flow.steps WHERE run_id = p_run ORDER BY n DESC LIMIT 1))) IS TRUE;
 END $$;
 
 -- False if the run has been cancelled and has yet to hear of it, in which case this step is where it does.

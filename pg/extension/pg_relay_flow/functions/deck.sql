@@ -6,8 +6,10 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT '<' || pg_catalog.hashtextextended(p_name COLLATE "C", (p_kind = 'wait_for')::integer)::pg_catalog.text || '>'
 $$;
 
--- A step must not share a transaction if it would escape a cancel or the channel's rate limit, or if it could not simply be
--- added: because retry() has left a row for it, or because the limit of steps is near.
+-- There is no pass while a cancel is on its way, since it would begin steps. The cancel's own event brings one.
+--
+-- A step must not share a transaction in a cancelled run, or in an event whose backend has died, perhaps of a shared step. Nor if
+-- it could not simply be added: because retry() has left a row for it, or because the limit of steps is near.
 CREATE OR REPLACE FUNCTION pgrelay_flow._read_deck(r pgrelay_flow.runs) RETURNS pgrelay_flow._deck
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -15,9 +17,10 @@ DECLARE
     s record;
 BEGIN
     SELECT r.id, r.input, '{}'::pgrelay_flow._stack[], (SELECT 1 FROM pgrelay_flow.steps WHERE run_id = r.id LIMIT 1),
-           (SELECT r.channel_key FROM pgrelay.actions WHERE channel_key = r.channel_key AND rate_limit IS NULL AND r.cancel IS NULL),
+           CASE WHEN r.cancel IS NULL AND NOT EXISTS (
+               SELECT FROM pgrelay.suspects WHERE queue_id = nullif(current_setting('pgrelay.event', true), '')::bigint) THEN r.channel_key END,
            ARRAY(SELECT mark FROM pgrelay_flow.quick_steps WHERE channel_key = r.channel_key LIMIT 16)
-    INTO d;
+    INTO d WHERE r.cancel IS NOT NULL OR NOT EXISTS (SELECT FROM pgrelay_flow.cancels WHERE run_id = r.id);
     IF d.last IS NULL THEN
         RETURN d;
     END IF;

@@ -141,8 +141,6 @@ BEGIN
         FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'cancelled';
     ELSE
         PERFORM pgrelay_flow._end_run(r, 'error', NULL, c.sqlstate, c.error || CASE c.sqlstate
-            WHEN '25006' THEN '. A workflow''s function is read-only: make the change in a step, with pgrelay_flow.run().'
-            WHEN '42883' THEN '. Create it, then call pgrelay_flow.retry().' ELSE '' END,
-            CASE WHEN c.sqlstate NOT IN ('25006', '42883') THEN c.n END);
+            WHEN '25006' THEN '. A workflow''s function is read-only: make the change in a step, with pgrelay_flow.run().' ELSE '' END, c.n);
     END IF;
 END $$;

@@ -1,11 +1,12 @@
 -- The action of a workflow's channel. It has the rights and the search_path of the Processor or of the channel's role, as the
 -- function and its run steps must, so every name here is qualified.
 
--- The first column of the statement's first row, as JSON.
+-- The first column of the statement's first row, as JSON. A role that the statement sets ends with it.
 CREATE OR REPLACE FUNCTION pgrelay_flow._execute(p_sql text, p_arg jsonb) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
     v_lower pg_catalog.text COLLATE pg_catalog."C" := pg_catalog.lower(p_sql COLLATE pg_catalog."C");
+    v_role  pg_catalog.text := pg_catalog.current_setting('role');
     v_rows  refcursor;
     v_row   record;
     v_value pg_catalog.jsonb;
@@ -20,19 +21,22 @@ BEGIN
     END IF;
     IF v_rows IS NULL THEN
         EXECUTE p_sql USING p_arg;
-        RETURN NULL;
+    ELSE
+        FETCH v_rows INTO v_row;
+        IF FOUND THEN
+            SELECT nullif(e.value::pg_catalog.jsonb, 'null') INTO v_value FROM pg_catalog.json_each(pg_catalog.row_to_json(v_row)) e LIMIT 1;
+            MOVE FORWARD ALL FROM v_rows;
+        END IF;
+        CLOSE v_rows;
+        IF pg_catalog.octet_length(v_value::pg_catalog.text) > 1048576 THEN
+            RAISE program_limit_exceeded USING HINT = 'Store it in a table, and return its key.',
+                MESSAGE = pg_catalog.format('the result has %s bytes as text; the limit is 1 MiB', pg_catalog.octet_length(v_value::pg_catalog.text));
+        END IF;
     END IF;
-    FETCH v_rows INTO v_row;
-    IF FOUND THEN
-        SELECT e.value INTO v_value FROM pg_catalog.json_each(pg_catalog.row_to_json(v_row)) e LIMIT 1;
-        MOVE FORWARD ALL FROM v_rows;
+    IF pg_catalog.current_setting('role') <> v_role THEN
+        PERFORM pg_catalog.set_config('role', v_role, false);
     END IF;
-    CLOSE v_rows;
-    IF pg_catalog.octet_length(v_value::pg_catalog.text) > 1048576 THEN
-        RAISE program_limit_exceeded USING HINT = 'Store it in a table, and return its key.',
-            MESSAGE = pg_catalog.format('the result has %s bytes as text; the limit is 1 MiB', pg_catalog.octet_length(v_value::pg_catalog.text));
-    END IF;
-    RETURN nullif(v_value, 'null');
+    RETURN v_value;
 END $$;
 
 -- Sends a request step, which takes a sender's rights. Returns the command with its event's id as arg, or why there is none.
@@ -62,7 +66,7 @@ DECLARE
     v_began   timestamp with time zone := pg_catalog.clock_timestamp();
     v_whose   pg_catalog.text := pg_catalog.current_setting('pgrelay.transaction', true);
     -- Steps that share a transaction need a snapshot each, and fire deferred triggers that a role or a caller must not.
-    v_share   boolean := v_whose IS DISTINCT FROM 'caller' AND current_user = session_user
+    v_share   boolean := coalesce(v_whose, '') NOT IN ('caller', 'step') AND current_user = session_user
                          AND pg_catalog.current_setting('transaction_isolation') = 'read committed';
     v_handles boolean;
     v_result  pg_catalog.jsonb;
@@ -72,6 +76,11 @@ DECLARE
 BEGIN
     IF e.step IS NOT NULL THEN
         v_result := pgrelay_flow._execute(e.sql, e.arg);
+        -- Its deferred triggers count towards its time, and must not fire in the try of the next step.
+        IF v_share THEN
+            SET CONSTRAINTS ALL IMMEDIATE;
+            SET CONSTRAINTS ALL DEFERRED;
+        END IF;
         d := pgrelay_flow._ran(e.run, e.step, e.attempts, v_result, v_share AND pgrelay_flow._is_quick(v_began, pg_catalog.clock_timestamp()));
     END IF;
     WHILE d.run IS NOT NULL LOOP
@@ -81,19 +90,17 @@ BEGIN
             v_passes := v_passes + 1;
             EXIT WHEN c.step IS NULL;
             IF v_handles IS NULL THEN
-                SELECT pg_catalog.lower(p.prosrc) LIKE '%exception%' AND p.prosrc ~* E'\\mexception\\M[^;'']*\\mwhen\\M' INTO v_handles
+                -- Language 14 is SQL, whose frame _replay() does not count.
+                SELECT pg_catalog.lower(p.prosrc) LIKE '%exception%when%' OR p.prolang = 14 INTO v_handles
                 FROM pg_catalog.pg_proc p WHERE p.oid = pg_catalog.to_regprocedure(p_function || '(pg_catalog.jsonb)');
             END IF;
-            IF v_handles OR c.after_catch THEN
+            IF v_handles OR c.after_catch OR c.doomed IS NULL THEN
                 c := pgrelay_flow._rehearse(d, p_function, c);
             END IF;
-            v_share := v_share AND c.kind = 'run' AND v_passes < 20 AND d.shares_key IS NOT NULL
+            -- A step that may undo others needs a row that says so.
+            v_share := v_share AND c.kind = 'run' AND NOT c.doomed AND v_passes < 20 AND d.shares_key IS NOT NULL
                        AND pgrelay_flow._is_quick(v_began, pg_catalog.clock_timestamp());
             EXIT WHEN (v_share AND (pgrelay_flow._mark(c.step, c.target) = ANY (d.quick) OR pgrelay_flow._was_quick(d.shares_key, c))) IS NOT TRUE;
-            IF v_taken IS NULL THEN
-                SET CONSTRAINTS ALL IMMEDIATE;
-                SET CONSTRAINTS ALL DEFERRED;
-            END IF;
             d.last := coalesce(d.last, 0) + 1;
             -- A batch that fails is run again singly, and many savepoints in it would slow the whole server.
             IF v_whose = 'batch' THEN

@@ -27,6 +27,7 @@ DECLARE
     v_pretended refcursor := 'pgrelay_flow.pretended';
     v_count     integer;
     v_end       pgrelay_flow._command;
+    v_names     pg_catalog.text[];
 BEGIN
     OPEN v_pretended FOR SELECT pg_catalog.generate_series(1, 100);
     PERFORM pg_catalog.set_config('pgrelay_flow.rehearsing', c.step, true);
@@ -37,6 +38,16 @@ BEGIN
     IF v_count = 1 THEN
         v_end.kind := 'fail';
         v_end.sqlstate := '40000';
+    END IF;
+    -- Passes that never agree would be repeated for ever.
+    IF v_end.sqlstate = '40000' THEN
+        v_names := ARRAY(SELECT (pgrelay_flow._replay(p_function, d.input, d.stacks)).step FROM pg_catalog.generate_series(1, 2));
+        IF c.step <> ALL (v_names) AND v_names[1] <> v_names[2] THEN
+            v_end.sqlstate := '22023';
+            v_end.error := pg_catalog.format(
+                'the next step is named "%s" in one pass and "%s" in the next. Give it a name that stays the same.', v_names[1], v_names[2]);
+            RETURN v_end;
+        END IF;
     END IF;
     c.doomed := v_end.kind = 'fail' AND v_end.n IS NOT NULL;
     RETURN CASE WHEN v_end.sqlstate LIKE '40%' OR v_end.sqlstate IN ('55P03', '25006') THEN v_end ELSE c END;

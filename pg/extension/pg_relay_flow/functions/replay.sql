@@ -100,7 +100,7 @@ BEGIN
         END IF;
     END IF;
     RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow suspends',
-        DETAIL = ROW(p_kind, p_name, v_counted::integer + 1 < v_drawn::integer, p_target, p_arg, NULL, NULL, NULL, NULL)::pgrelay_flow._command;
+        DETAIL = ROW(p_kind, p_name, v_counted::integer + 1 < v_drawn::integer, p_target, p_arg, false, NULL, NULL, NULL)::pgrelay_flow._command;
 END $$;
 
 -- Returns the function's command.
@@ -112,9 +112,10 @@ DECLARE
     v_cards  pgrelay_flow._card[];
     v_detail pg_catalog.text;
     v_step   pg_catalog.text;
+    v_frames pg_catalog.text;
     c        pgrelay_flow._command;
 BEGIN
-    OPEN v_pile FOR SELECT pg_catalog.generate_series(1, 10000)::pg_catalog.text;
+    OPEN v_pile FOR SELECT pg_catalog.generate_series(1, 10000);
     FOREACH v_pile, v_cards IN ARRAY p_stacks LOOP
         OPEN v_pile SCROLL FOR SELECT * FROM pg_catalog.unnest(v_cards);
         v_piles := v_piles || v_pile::pg_catalog.text;
@@ -125,16 +126,24 @@ BEGIN
     -- Leaving by an exception ends READ ONLY, and closes the cursors.
     RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow returns';
 EXCEPTION WHEN OTHERS OR assert_failure THEN
-    GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_step = CONSTRAINT_NAME;
+    GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_step = CONSTRAINT_NAME, v_frames = PG_EXCEPTION_CONTEXT;
     IF SQLSTATE = 'P0004' AND SQLERRM = 'pgrelay_flow suspends' THEN
-        RETURN v_detail::pgrelay_flow._command;
+        c := v_detail::pgrelay_flow._command;
+        -- A frame besides those of _step(), the function and this one is a function that may have a handler of its own.
+        IF v_frames LIKE '%PL/pgSQL%PL/pgSQL%PL/pgSQL%PL/pgSQL%_replay%' THEN
+            c.doomed := NULL;
+        END IF;
     ELSIF SQLSTATE = 'P0004' AND SQLERRM = 'pgrelay_flow returns' THEN
         c.kind := 'return';
     ELSE
         c.kind := 'fail';
         c.sqlstate := SQLSTATE;
         c.error := SQLERRM;
-        c.n := coalesce(CASE SQLSTATE WHEN 'RF001' THEN pg_catalog.substring(v_step, '^[0-9]{1,4}$')::integer END, 0);
+        IF SQLSTATE IN ('42883', '3F000') AND pg_catalog.to_regprocedure(p_function || '(pg_catalog.jsonb)') IS NULL THEN
+            c.error := SQLERRM || '. Create it, then call pgrelay_flow.retry().';
+        ELSE
+            c.n := coalesce(CASE SQLSTATE WHEN 'RF001' THEN pg_catalog.substring(v_step, '^[0-9]{1,4}$')::integer END, 0);
+        END IF;
     END IF;
     RETURN c;
 END $$;

@@ -21,7 +21,7 @@ CREATE TYPE pgrelay_flow._command AS (
     after_catch boolean,
     target      text,     -- the step's statement, channel, profile or workflow
     arg         jsonb,    -- the step's argument, payloads, request, input or due time; or what the function returned
-    doomed      boolean,  -- the function will raise an error whatever its steps do
+    doomed      boolean,  -- the function will raise an error whatever its steps do; NULL until a rehearsal tells
     n           integer,  -- the step to wait for; of a failure that a handler could have caught, as runs.failed_step
     sqlstate    text,
     error       text

@@ -56,6 +56,16 @@ LANGUAGE sql IMMUTABLE AS $$
                               WHEN 'pg_relay.topic' THEN 'SELECT pgrelay._relay_fan_out()' ELSE p_action END
 $$;
 
+-- A workflow's action, which is told if each step needs a transaction to itself. Shared steps would escape a rate limit. They
+-- also leave every constraint deferred, which changes what a step sees of a trigger that is INITIALLY IMMEDIATE.
+CREATE OR REPLACE FUNCTION pgrelay._pass_statement(p_channel_key bigint, p_action text) RETURNS text
+LANGUAGE plpgsql STABLE SET jit = off AS $$
+BEGIN
+    PERFORM FROM pgrelay.actions WHERE channel_key = p_channel_key AND rate_limit IS NULL
+      AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgdeferrable AND NOT tginitdeferred AND NOT tgisinternal);
+    RETURN CASE WHEN FOUND THEN p_action ELSE 'SET LOCAL pgrelay.transaction = step; ' || p_action END;
+END $$;
+
 -- Whether the type is for a caller that delivers p_delivers or, if that is NULL, runs statements. The latter also
 -- gets the events that nothing carries out, in order to close them.
 CREATE OR REPLACE FUNCTION pgrelay._is_for(p_action_type text, p_delivers text) RETURNS boolean

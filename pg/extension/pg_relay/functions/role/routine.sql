@@ -116,10 +116,11 @@ BEGIN
         FROM pg_proc p WHERE p.oid = v_routine);
 END $$;
 
--- As _executor_input(), for a channel that may have a role.
+-- As _executor_input(), for a channel that may have a role or be a workflow's.
 CREATE OR REPLACE FUNCTION pgrelay._channel_input(p_channel_key bigint, p_action_type text, p_action text, p_role text) RETURNS text
 LANGUAGE sql AS $$
     SELECT CASE WHEN p_role IS NOT NULL AND pgrelay._is_statement(p_action_type) THEN pgrelay._role_statement(p_channel_key, p_role, p_action)
+                WHEN p_action_type = 'pg_relay.flow' THEN pgrelay._pass_statement(p_channel_key, p_action)
                 ELSE pgrelay._executor_input(p_action_type, p_action) END
 $$;
 
