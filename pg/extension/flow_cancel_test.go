@@ -88,6 +88,34 @@ func TestNewsAheadOfACancelBeginsNoStep(t *testing.T) {
 	}
 }
 
+func TestASpawnThatACancelForestallsRaises(t *testing.T) {
+	r := newFlowRig(t)
+	run := r.launch("PERFORM pgrelay_flow.wait_for('paid'), pgrelay_flow.spawn('ship', 'echo', 'ship');" + undoOnError)
+	r.do("SELECT pgrelay_flow.signal('w', 'k', 'paid')")
+	r.steer("cancel", run)
+	r.is(run, "cancelled", "")
+	r.ran("undo RF002")
+}
+
+func TestACancelBehindTheLastNewsStopsNothing(t *testing.T) {
+	r := newFlowRig(t)
+	run := r.launch("PERFORM pgrelay_flow.spawn('ship', 'job'), pgrelay_flow.wait_for('paid');" + undoOnError)
+	r.do("SELECT pgrelay_flow.signal('w', 'k', 'paid')")
+	r.steer("cancel", run)
+	r.is(run, "ok", "1")
+	r.want("SELECT count(*) FROM pgrelay.lease('{job}')", "1")
+}
+
+func TestCancelDoesNotHoldAHandlerForItsOwnBranch(t *testing.T) {
+	r := newFlowRig(t)
+	run := r.launch(`PERFORM note('reserve'); RAISE 'no';
+		EXCEPTION WHEN OTHERS THEN PERFORM pgrelay_flow.spawn('mail', 'job'), pgrelay_flow.wait_for('ack'), note('release'); RAISE;`)
+	r.do("SELECT pgrelay_flow.signal('w', 'k', 'ack')")
+	r.steer("cancel", run)
+	r.is(run, "error", "no")
+	r.ran("reserve", "release")
+}
+
 func TestAStepWhoseEventIsCancelledHasFailed(t *testing.T) {
 	r := newFlowRig(t)
 	run := r.launch("PERFORM pgrelay_flow.step('s', 'job');" + undoOnError)
@@ -194,15 +222,4 @@ func TestCancelStopsWorkThatWouldRaiseLongAfterAFailureWasCaught(t *testing.T) {
 	r.steer("cancel", run)
 	r.is(run, "cancelled", "")
 	r.ran()
-}
-
-func TestACalledRunWhoseHandlerFailedAfterACancelCanBeRetried(t *testing.T) {
-	r := newFlowRig(t, pickyFixtures, "INSERT INTO broken VALUES ('child')")
-	r.define("child", "PERFORM pgrelay_flow.sleep('s', '1 day'); EXCEPTION WHEN OTHERS THEN PERFORM pgrelay_flow.step('undo', 'picky', 'child'); RAISE;")
-	r.steer("cancel", r.launch("PERFORM pgrelay_flow.call('s', 'child');"+undoOnError))
-	r.do("DELETE FROM broken")
-	r.steer("retry", pgtest.Value[int64](t, r, "SELECT id FROM pgrelay_flow.list_runs('child', 'error')"))
-	r.want("SELECT name, status FROM pgrelay_flow.list_runs()", "child|cancelled", "w|cancelled")
-	r.ran("undo RF002", "child")
-	r.atRest()
 }

@@ -67,7 +67,7 @@ func TestAHandlerCompensatesAndThenTheRunCannotBeRetried(t *testing.T) {
 			r := newFlowRig(t)
 			run := r.launch("PERFORM note('a'); " + c.body + undoOnError)
 			r.is(run, "error", c.want)
-			r.refuses("55000", `step "undo `+c.state+`" began after the failure`, fmt.Sprintf("pgrelay_flow.retry(%d)", run))
+			r.refuses("55000", `step "undo `+c.state+`" began after a failure`, fmt.Sprintf("pgrelay_flow.retry(%d)", run))
 			r.ran("a", "undo "+c.state)
 			r.want("SELECT sqlstate FROM pgrelay.log WHERE channel = 'flow:w' AND status = 'error'", c.state)
 			r.atRest()
@@ -104,15 +104,12 @@ func TestAMapFailsOnceAllItsItemsHaveEndedAndRetriesOnlyTheFailed(t *testing.T) 
 	r.is(run, "ok", `["a", "B", "c", "D"]`)
 }
 
-func TestACalledRunIsRetriedThroughItsCaller(t *testing.T) {
-	r := newFlowRig(t, pickyFixtures, "INSERT INTO broken VALUES ('x')")
-	r.define("child", "PERFORM note('once'); RETURN pgrelay_flow.step('s', 'picky', 'x');")
-	run := r.launch("RETURN pgrelay_flow.call('sub', 'child');")
-	r.refuses("55000", "cannot be retried by itself", "pgrelay_flow.retry(id) FROM pgrelay_flow.list_runs('child')")
-	r.do("DELETE FROM broken")
+func TestAFailedMapThatBecomesAnotherKindOfStepBeginsAfresh(t *testing.T) {
+	r := newFlowRig(t, pickyFixtures, "INSERT INTO broken VALUES ('b')")
+	run := r.launch("RETURN pgrelay_flow.map('s', 'picky', '{a,b}');")
+	r.write("w", "RETURN pgrelay_flow.step('s', 'picky', 'c');")
 	r.steer("retry", run)
-	r.is(run, "ok", `"x"`)
-	r.ran("once", "x")
+	r.is(run, "ok", `"c"`)
 }
 
 func TestARunWhoseEventIsLostFailsAndCanBeRetried(t *testing.T) {

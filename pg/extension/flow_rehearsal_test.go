@@ -69,7 +69,7 @@ func TestAStepNameThatChangesInEveryPassFailsTheRun(t *testing.T) {
 func TestARunWhoseHandlerHasUndoneAWriteCannotBeRetried(t *testing.T) {
 	r := newFlowRig(t)
 	run := r.launch("PERFORM note('a'); DELETE FROM effects; EXCEPTION WHEN OTHERS THEN v := pgrelay_flow.run('undo', 'SELECT 1'); RAISE;")
-	r.refuses("55000", `step "undo" began after the failure`, fmt.Sprintf("pgrelay_flow.retry(%d)", run))
+	r.refuses("55000", `step "undo" began after a failure`, fmt.Sprintf("pgrelay_flow.retry(%d)", run))
 }
 
 func TestAWriteReachesNoHandlerWithTheCompanionInTheSearchPath(t *testing.T) {

@@ -66,7 +66,7 @@ func TestOrdersAreShippedOrReleased(t *testing.T) {
 	awaitWaiting(t, db, unpaid, "paid")
 	db.Exec(t, "SELECT pgrelay_flow.hasten($1)", unpaid)
 	require.Equal(t, "error not paid in time", ending(t, db, unpaid))
-	require.Contains(t, db.Fails(t, "SELECT pgrelay_flow.retry($1)", unpaid).Message, `step "release" began after the failure`)
+	require.Contains(t, db.Fails(t, "SELECT pgrelay_flow.retry($1)", unpaid).Message, `step "release" began after a failure`)
 
 	require.Regexp(t, `^error .*charge.*402`, ending(t, db, order(declined)))
 

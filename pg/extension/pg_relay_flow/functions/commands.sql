@@ -25,21 +25,6 @@ BEGIN
                 THEN pgrelay_flow._read_deck(r) END;
 END $$;
 
--- Whether the step's rehearsal has ended in an error, as have those of all steps since an exception was caught.
-CREATE OR REPLACE FUNCTION pgrelay_flow._undoes(p_run bigint, c pgrelay_flow._command) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN (c.doomed AND (c.after_catch OR (SELECT undoes FROM pgrelay_flow.steps WHERE run_id = p_run ORDER BY n DESC LIMIT 1))) IS TRUE;
-END $$;
-
--- False if the run has been cancelled and has yet to hear of it, in which case this step is where it does.
-CREATE OR REPLACE FUNCTION pgrelay_flow._may_begin(p_run bigint, c pgrelay_flow._command) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    RETURN (pgrelay_flow._held(p_run)).cancel IS DISTINCT FROM 'due' OR pgrelay_flow._undoes(p_run, c)
-        OR c.after_catch AND EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = p_run AND status = 'cancelled');
-END $$;
-
 -- Queues a step's events, or begins the run that it calls. Items that succeeded before a retry are left out.
 CREATE OR REPLACE FUNCTION pgrelay_flow._begin_items(r pgrelay_flow.runs, p_step integer, c pgrelay_flow._command) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -82,36 +67,32 @@ BEGIN
     END IF;
 END $$;
 
--- Returns the step's number, or NULL if the run has too many.
-CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, c pgrelay_flow._command) RETURNS integer
+-- Returns the step's number, or NULL if the run has too many. Without p_go the step is cancelled before it begins.
+CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, c pgrelay_flow._command, p_go boolean) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     s       pgrelay_flow.steps;
     v_again integer;
-    v_go    boolean := r.cancel IS DISTINCT FROM 'due' OR pgrelay_flow._may_begin(r.id, c);
 BEGIN
     SELECT coalesce(max(n), 0) + 1, min(n) FILTER (WHERE status = 'again' AND name = c.step AND c.kind <> 'wait_for')
     INTO s.n, v_again FROM pgrelay_flow.steps WHERE run_id = r.id;
     IF v_again IS NOT NULL THEN
-        DELETE FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_again RETURNING n, attempts, after_catch INTO s.n, s.attempts, s.after_catch;
+        DELETE FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_again RETURNING * INTO s;
+        DELETE FROM pgrelay_flow.items WHERE run_id = r.id AND step = s.n AND s.kind <> c.kind;
     ELSIF s.n > 1000 THEN
         RETURN NULL;
     END IF;
     INSERT INTO pgrelay_flow.steps (run_id, n, name, kind, attempts, after_catch, undoes, due_at, sql, arg, event_id)
     VALUES (r.id, s.n, c.step, c.kind, coalesce(s.attempts, 0), coalesce(s.after_catch, c.after_catch),
-            c.doomed IS TRUE AND pgrelay_flow._undoes(r.id, c), CASE WHEN c.kind IN ('sleep', 'wait_for') THEN c.arg #>> '{}' END::timestamptz,
+            pgrelay_flow._undoes(r.id, c), CASE WHEN c.kind IN ('sleep', 'wait_for') THEN c.arg #>> '{}' END::timestamptz,
             CASE c.kind WHEN 'run' THEN c.target END, CASE c.kind WHEN 'run' THEN c.arg END,
-            CASE WHEN v_go AND c.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', s.n)) END);
-    IF NOT v_go THEN
+            CASE WHEN p_go AND c.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', s.n)) END);
+    IF NOT p_go THEN
         PERFORM pgrelay_flow._end_step(r.id, s.n, 'cancelled', NULL, NULL, 0);
-        RETURN s.n;
     ELSIF c.kind IN ('sleep', 'wait_for') THEN
         PERFORM pgrelay_flow._end_waits(r), pgrelay_flow._set_timers(r);
     ELSIF c.kind <> 'run' THEN
         PERFORM pgrelay_flow._begin_items(r, s.n, c);
-    END IF;
-    IF r.cancel = 'due' THEN
-        UPDATE pgrelay_flow.runs SET cancel = 'raised' WHERE id = r.id;
     END IF;
     RETURN s.n;
 END $$;
@@ -124,6 +105,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enab
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     r       pgrelay_flow.runs := pgrelay_flow._held(p_run);
+    v_go    boolean;
     v_step  integer;
     v_state text;
     s       record;
@@ -136,7 +118,13 @@ BEGIN
         PERFORM pgrelay_flow._conclude(r, c);
         RETURN NULL;
     END IF;
-    v_step := CASE c.kind WHEN 'wait' THEN c.n ELSE pgrelay_flow._begin_step(r, c) END;
+    -- A request has been sent by now, if it was to be.
+    v_go := CASE c.kind WHEN 'wait' THEN true WHEN 'request' THEN c.arg IS NOT NULL ELSE pgrelay_flow._is_free(r, c) END;
+    -- The cancel has yet to stop the run's branches. Its event brings the next pass.
+    IF NOT v_go AND r.cancel IS NULL THEN
+        RETURN NULL;
+    END IF;
+    v_step := CASE c.kind WHEN 'wait' THEN c.n ELSE pgrelay_flow._begin_step(r, c, v_go) END;
     IF v_step IS NULL THEN
         PERFORM pgrelay_flow._end_run(r, 'error', NULL, '54000',
             'the run has reached the limit of 1,000 steps. Use map() for many items, or have a step start a new run that goes on.', NULL);
@@ -145,6 +133,9 @@ BEGIN
         RETURN NULL;
     END IF;
     SELECT name, kind, status INTO s FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_step;
+    IF r.cancel = 'due' AND (c.kind <> 'wait' OR s.status = 'cancelled') THEN
+        UPDATE pgrelay_flow.runs SET cancel = 'raised' WHERE id = r.id RETURNING * INTO r;
+    END IF;
     IF c.kind = 'spawn' OR s.status <> 'pending' THEN
         PERFORM pgrelay_flow._post(r, '{}') WHERE NOT p_go_on;
         RETURN CASE WHEN p_go_on THEN pgrelay_flow._read_deck(r) END;

@@ -39,10 +39,15 @@ BEGIN
     RETURN v_value;
 END $$;
 
--- Sends a request step, which takes a sender's rights. Returns the command with its event's id as arg, or why there is none.
-CREATE OR REPLACE FUNCTION pgrelay_flow._send(c pgrelay_flow._command) RETURNS pgrelay_flow._command
+-- Sends a request step, which takes a sender's rights. Returns the command with its event's id as arg, or why there is none;
+-- or with neither, if a cancel is in the way.
+CREATE OR REPLACE FUNCTION pgrelay_flow._send(p_run bigint, c pgrelay_flow._command) RETURNS pgrelay_flow._command
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF NOT pgrelay_flow._may_begin(p_run, c) THEN
+        c.arg := NULL;
+        RETURN c;
+    END IF;
     EXECUTE $sql$SELECT pg_catalog.to_jsonb(pgrelay_notifier.request($1, $2 ->> 'path', $2 ->> 'method', $2 -> 'json', $2 -> 'form',
                                             p_query => $2 -> 'query', p_headers => $2 -> 'headers'))$sql$ INTO c.arg USING c.target, c.arg;
     RETURN c;
@@ -117,7 +122,7 @@ BEGIN
                 ROW(pgrelay_flow._pile('run', t.name), ARRAY[ROW(t.n, 'ok', t.result, NULL)::pgrelay_flow._card])::pgrelay_flow._stack);
         END LOOP;
         IF c.kind = 'request' THEN
-            c := CASE WHEN pgrelay_flow._may_begin(d.run, c) THEN pgrelay_flow._send(c) ELSE c END;
+            c := pgrelay_flow._send(d.run, c);
         END IF;
         -- A long row of steps that end at once is spread over several events.
         d := pgrelay_flow._obey(d.run, v_taken, c, v_passes < 20);

@@ -2,7 +2,7 @@
 -- good work. Nothing tells a step function which error that was. So where a handler may be running, the pass is made again,
 -- and carried on past the step. The command stands if that pass asks for the same step, and does not end in such an error.
 
--- Whether to go on as if a step that has not begun had ended. Only under PERFORM, where its result cannot matter.
+-- Whether to go on as if a step had ended. Only under PERFORM, where its result cannot matter.
 CREATE OR REPLACE FUNCTION pgrelay_flow._pretend(p_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

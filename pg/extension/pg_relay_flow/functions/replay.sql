@@ -26,7 +26,7 @@ BEGIN
     IF p_card.status = 'error' THEN
         RAISE EXCEPTION 'step "%" failed: %', p_name, p_card.error
             USING ERRCODE = 'RF001', DETAIL = coalesce(p_card.result, 'null'), COLUMN = p_name, CONSTRAINT = p_card.n;
-    ELSIF p_card.status = 'cancelled' THEN
+    ELSIF p_card.status IN ('cancelled', 'unbegun') THEN
         RAISE EXCEPTION 'the run was cancelled at step "%"', p_name USING ERRCODE = 'RF002', COLUMN = p_name;
     END IF;
     c.kind := 'wait';
@@ -71,7 +71,8 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM pgrelay_flow._stop('54000', 'the function calls step functions more than 10,000 times in one pass. Give its loop an end.');
     END IF;
-    v_drawn := pg_catalog.set_config('pgrelay_flow.drawn', v_drawn, true);
+    -- An await has no row to note a caught exception in, so it leaves the count as far behind as it was.
+    v_drawn := pg_catalog.set_config('pgrelay_flow.drawn', CASE p_kind WHEN 'await' THEN (v_counted::integer + 1)::pg_catalog.text ELSE v_drawn END, true);
     v_pile := pgrelay_flow._pile(p_kind, p_name);
     IF pg_catalog.strpos(pg_catalog.current_setting('pgrelay_flow.piles'), v_pile::pg_catalog.text) > 0 THEN
         IF p_kind = 'await' THEN
@@ -79,11 +80,16 @@ BEGIN
         ELSE
             FETCH v_pile INTO v_card;
         END IF;
-        IF FOUND AND p_kind = 'spawn' THEN
+        IF p_kind = 'spawn' AND v_card.status <> 'unbegun' THEN
             RETURN NULL;
         ELSIF v_card.status = 'ok' THEN
             RETURN v_card.result;
         ELSIF FOUND THEN
+            IF v_card.status = 'pending' AND pg_catalog.current_setting('pgrelay_flow.rehearsing', true) <> '' THEN
+                IF pgrelay_flow._pretend(p_name) THEN
+                    RETURN NULL;
+                END IF;
+            END IF;
             PERFORM pgrelay_flow._halt_at(v_card, p_name);
         ELSIF p_kind <> 'wait_for' THEN
             PERFORM pgrelay_flow._stop('42710', pg_catalog.format(

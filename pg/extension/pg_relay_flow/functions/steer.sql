@@ -1,62 +1,4 @@
--- Cancelling, retrying and hastening a run.
-
-CREATE OR REPLACE FUNCTION pgrelay_flow.cancel(p_run bigint) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    r pgrelay_flow.runs;
-BEGIN
-    SELECT * INTO r FROM pgrelay_flow.runs WHERE id = p_run AND finished_at IS NULL;
-    IF r.id IS NULL THEN
-        RETURN false;
-    ELSIF NOT EXISTS (SELECT FROM pgrelay.actions WHERE channel_key = r.channel_key AND action_type = 'pg_relay.flow') THEN
-        -- Its workflow is gone, so no handler can run.
-        SELECT * INTO r FROM pgrelay_flow.runs WHERE id = p_run FOR UPDATE;
-        PERFORM pgrelay_flow._cancel_steps(r);
-        PERFORM pgrelay_flow._end_run(t, 'cancelled', NULL, NULL, NULL, NULL) FROM pgrelay_flow.runs t WHERE id = p_run AND finished_at IS NULL;
-        RETURN true;
-    END IF;
-    -- A second cancel would stop the handler's steps.
-    INSERT INTO pgrelay_flow.cancels VALUES (p_run) ON CONFLICT DO NOTHING;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    PERFORM pgrelay_flow._post(r, '{"cancel": true}');
-    -- A run step is ahead of that event in the run's line.
-    PERFORM pgrelay.cancel(event_id) FROM pgrelay_flow.steps WHERE run_id = p_run AND status = 'pending' AND kind = 'run' AND NOT undoes;
-    -- So is one that shares the transaction of other news.
-    PERFORM pgrelay.cancel(e.id) FROM pgrelay.running() e
-    WHERE CASE WHEN e.channel = 'flow:' || r.name AND e.running_for > '50 ms' THEN NOT e.payload::jsonb ?| '{step,lost,cancel}' END
-      AND (SELECT q.event_key FROM pgrelay.queue q WHERE q.id = e.id) = r.event_key COLLATE "C";
-    RETURN true;
-END $$;
-
--- Sleeps and waits end at once. The other steps end when their events or runs have, so no handler overtakes them.
-CREATE OR REPLACE FUNCTION pgrelay_flow._cancel_steps(r pgrelay_flow.runs) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    s pgrelay_flow.steps;
-BEGIN
-    IF r.cancel IS NOT NULL OR r.finished_at IS NOT NULL AND r.error IS NULL THEN
-        RETURN;
-    ELSIF EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'pending' AND undoes) THEN
-        UPDATE pgrelay_flow.runs SET cancel = 'raised' WHERE id = r.id;
-        RETURN;
-    ELSIF r.finished_at IS NULL AND NOT EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = r.id) THEN
-        PERFORM pgrelay_flow._end_run(r, 'cancelled', NULL, NULL, NULL, NULL);
-    END IF;
-    UPDATE pgrelay_flow.runs SET cancel = 'due' WHERE id = r.id;
-    FOR s IN SELECT * FROM pgrelay_flow.steps WHERE run_id = r.id AND status = 'pending' LOOP
-        IF s.kind = 'call' THEN
-            PERFORM pgrelay_flow.cancel(id) FROM pgrelay_flow.items WHERE run_id = r.id AND step = s.n;
-        ELSIF s.goal IS NOT NULL THEN
-            PERFORM pgrelay._cancel(ARRAY(
-                SELECT pgrelay._pending_in_chain(id) FROM pgrelay_flow.items WHERE run_id = r.id AND step = s.n AND serial IS NULL));
-        ELSE
-            PERFORM pgrelay_flow._end_step(r.id, s.n, 'cancelled', NULL, NULL, 0);
-            PERFORM pgrelay._withdraw(s.event_id, 'cancelled', NULL, 'the run was cancelled') WHERE s.kind <> 'run' AND s.event_id IS NOT NULL;
-        END IF;
-    END LOOP;
-END $$;
+-- Retrying and hastening a run.
 
 CREATE OR REPLACE FUNCTION pgrelay_flow._retry(p_run bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -78,7 +20,7 @@ BEGIN
     ORDER BY n DESC LIMIT 1;
     IF FOUND THEN
         PERFORM pgrelay._refuse('55000',
-            format('run %s cannot be retried: step "%s" began after the failure was raised, and may have undone earlier steps', r.id, v_later),
+            format('run %s cannot be retried: step "%s" began after a failure was caught, and may have undone earlier steps', r.id, v_later),
             'Start a new run, with another key.');
     ELSIF r.failed_step = 0 THEN
         -- A handler may have raised its own error in place of a step's.
@@ -86,10 +28,17 @@ BEGIN
     END IF;
 
     SELECT c.* INTO v_child FROM pgrelay_flow.items i JOIN pgrelay_flow.runs c USING (id)
-    WHERE s.kind = 'call' AND i.run_id = r.id AND i.step = s.n AND c.status = 'error';
-    IF FOUND THEN
-        -- A new run would repeat the steps that this one has taken.
+    WHERE s.kind = 'call' AND i.run_id = r.id AND i.step = s.n;
+    -- A new run would repeat the steps that the called one has taken.
+    IF v_child.status = 'cancelled' AND EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = v_child.id) THEN
+        PERFORM pgrelay._refuse('55000',
+            format('run %s cannot be retried: step "%s" called run %s, which was cancelled after it had begun steps', r.id, s.name, v_child.id),
+            'Start a new run, with another key.');
+    ELSIF v_child.status <> 'cancelled' THEN
+        -- One that was cancelled and then failed may have been retried by itself.
         PERFORM pgrelay_flow._retry(v_child.id);
+        PERFORM pgrelay_flow._answer_parent(v_child.id) WHERE v_child.status = 'ok';
+        PERFORM pgrelay_flow.cancel(v_child.id) WHERE r.cancel = 'due';
         UPDATE pgrelay_flow.items SET serial = NULL, status = NULL WHERE id = v_child.id;
         UPDATE pgrelay_flow.steps SET status = 'pending', goal = 1, result = NULL, error = NULL, finished_at = NULL WHERE run_id = r.id AND n = s.n;
     ELSE

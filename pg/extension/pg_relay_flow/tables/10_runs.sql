@@ -14,7 +14,7 @@ CREATE TABLE pgrelay_flow.runs (
     -- The key of its events, which keeps them in order: key, or run:<id>.
     event_key   text COLLATE "C" NOT NULL,
     status      text NOT NULL DEFAULT 'running',
-    -- 'due' from when a cancel is heard until RF002 has been raised, and then 'raised'.
+    -- 'due' from when a cancel is heard until RF002 is raised, and then 'raised'; see cancel.sql.
     cancel      text,
     waiting_for text,
     error       text,
