@@ -116,6 +116,38 @@ func TestCancelDoesNotHoldAHandlerForItsOwnBranch(t *testing.T) {
 	r.ran("reserve", "release")
 }
 
+func TestACancelOutlastsAStepThatOnlySeemedToUndo(t *testing.T) {
+	t.Parallel()
+	for _, ended := range []bool{true, false} {
+		t.Run(fmt.Sprint("ended ", ended), func(t *testing.T) {
+			r := newFlowRig(t)
+			run := r.launch(`PERFORM pgrelay_flow.spawn('branch', 'job');
+				BEGIN PERFORM pgrelay_flow.run('s', 'SELECT 1 / 0'); EXCEPTION WHEN SQLSTATE 'RF001' THEN NULL; END;
+				PERFORM pgrelay_flow.wait_for('go'), note('invoice');
+				SELECT to_jsonb(n) INTO STRICT v FROM effects;
+				RETURN note('charge');`)
+			if ended {
+				r.do("SELECT pgrelay_flow.signal('w', 'k', 'go')")
+				r.process(pgtest.Value[int64](t, r, "SELECT max(id) FROM pgrelay.queue"), "ok")
+			}
+			r.steer("cancel", run)
+			r.signal("go", "1")
+			r.is(run, "cancelled", "")
+			r.ran("invoice")
+			r.atRest()
+		})
+	}
+}
+
+func TestAHandlerMayAwaitABranchThatWasNeverSpawned(t *testing.T) {
+	r := newFlowRig(t)
+	run := r.launch(`PERFORM pgrelay_flow.wait_for('paid'), pgrelay_flow.spawn('a', 'job'); RETURN pgrelay_flow.await('a');
+		EXCEPTION WHEN OTHERS THEN PERFORM pgrelay_flow.await('a'), note('release'); RAISE;`)
+	r.steer("cancel", run)
+	r.is(run, "cancelled", "")
+	r.ran("release")
+}
+
 func TestAStepWhoseEventIsCancelledHasFailed(t *testing.T) {
 	r := newFlowRig(t)
 	run := r.launch("PERFORM pgrelay_flow.step('s', 'job');" + undoOnError)

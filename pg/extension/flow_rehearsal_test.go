@@ -35,6 +35,7 @@ func TestAConflictReachesNoHandlerWhereverItStands(t *testing.T) {
 	for name, c := range map[string]struct{ language, body string }{
 		"after a comment":       {"plpgsql", "BEGIN " + steps + "EXCEPTION -- we can't; so\n" + undo + "RAISE; END"},
 		"in a called function":  {"plpgsql", "BEGIN RETURN called(o); END"},
+		"with an odd name":      {"plpgsql", `BEGIN RETURN "Odd name"(o); END`},
 		"behind a SQL function": {"sql", "SELECT called(o)"},
 		"that lets it through": {"plpgsql",
 			"BEGIN " + steps + "EXCEPTION WHEN transaction_rollback OR lock_not_available OR read_only_sql_transaction THEN RAISE;" + undo + "RETURN '0'; END"},
@@ -42,6 +43,7 @@ func TestAConflictReachesNoHandlerWhereverItStands(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newFlowRig(t, pickyFixtures)
 			r.write("called", plain)
+			r.write(`"Odd name"`, plain)
 			r.do(fmt.Sprintf("CREATE FUNCTION w(o jsonb) RETURNS jsonb LANGUAGE %s AS $$ %s $$; SELECT pgrelay_flow.define('w', 'w')", c.language, c.body))
 			run := r.start()
 			r.do("INSERT INTO broken VALUES ('conflict')")
@@ -53,6 +55,12 @@ func TestAConflictReachesNoHandlerWhereverItStands(t *testing.T) {
 			r.ran("a")
 		})
 	}
+}
+
+func TestCodeWithoutAHandlerIsNotTriedAheadOfItsSteps(t *testing.T) {
+	r := newFlowRig(t)
+	r.write("called", "PERFORM note('a'); IF o IS NULL THEN RAISE EXCEPTION 'no input'; END IF; RETURN CASE WHEN true THEN o END;")
+	r.is(r.launch("PERFORM called(o); IF NOT EXISTS (TABLE effects) THEN DELETE FROM effects; END IF; RETURN '1';"), "ok", "1")
 }
 
 func TestAStepNameThatChangesInEveryPassFailsTheRun(t *testing.T) {

@@ -107,6 +107,27 @@ func TestARequestStepTellsNoBodyFromAJSONNull(t *testing.T) {
 	r.want("SELECT coalesce((message #> '{request,json}')::text, 'none') FROM pgrelay_notifier.notifications ORDER BY id", "none", "null", `{"a": null}`)
 }
 
+func TestARequestThatMayNotBeginIsNotSent(t *testing.T) {
+	t.Parallel()
+	for status, obstacle := range map[string]string{
+		"cancelled": "SELECT pgrelay_flow.cancel($1)",
+		"error": `INSERT INTO pgrelay_flow.steps (run_id, n, name, kind, status, after_catch)
+			SELECT $1, n, n, 'run', 'ok', false FROM generate_series(2, 1000) n`,
+	} {
+		t.Run(status, func(t *testing.T) {
+			t.Parallel()
+			r := flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow),
+				`SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}'), pgrelay_notifier.grant_sender('pgrelay')`)
+			run := r.launch("PERFORM pgrelay_flow.wait_for('go'); RETURN pgrelay_flow.request('s', 'api', '/x');")
+			r.do("SELECT pgrelay_flow.signal('w', 'k', 'go')")
+			r.do(obstacle, run)
+			r.drain()
+			r.want("SELECT status FROM pgrelay_flow.list_runs()", status)
+			r.want("SELECT FROM pgrelay_notifier.notifications")
+		})
+	}
+}
+
 func TestARequestStepWithoutTheNotifierNamesIt(t *testing.T) {
 	r := newFlowRig(t)
 	r.is(r.launch("RETURN pgrelay_flow.request('s', 'api');"), "error",

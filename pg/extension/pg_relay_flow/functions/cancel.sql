@@ -1,5 +1,6 @@
--- Cancelling a run. cancel() only leaves a row, which keeps steps from beginning, and an event. That event stops the run's
--- steps and makes runs.cancel 'due'. The next step that the function begins or waits for makes it 'raised', and raises RF002.
+-- Cancelling a run. cancel() only leaves a row, which holds back new steps, and an event. That event, or a step that is held back,
+-- stops the run's steps and makes runs.cancel 'due'. The next step that the function begins or waits for makes it 'raised', and
+-- raises RF002. A handler that undoes a failure is left alone, and the row stays in force in case it was no such handler.
 
 CREATE OR REPLACE FUNCTION pgrelay_flow.cancel(p_run bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -39,9 +40,6 @@ DECLARE
 BEGIN
     IF r.cancel IS NOT NULL OR r.finished_at IS NOT NULL AND r.error IS NULL THEN
         RETURN;
-    ELSIF pgrelay_flow._is_undoing(r.id) THEN
-        UPDATE pgrelay_flow.runs SET cancel = 'raised' WHERE id = r.id;
-        RETURN;
     ELSIF r.finished_at IS NULL AND NOT EXISTS (SELECT FROM pgrelay_flow.steps WHERE run_id = r.id) THEN
         PERFORM pgrelay_flow._end_run(r, 'cancelled', NULL, NULL, NULL, NULL);
     END IF;
@@ -76,10 +74,4 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM pgrelay_flow.cancels WHERE run_id = r.id AND r.cancel IS DISTINCT FROM 'raised';
     RETURN NOT FOUND OR pgrelay_flow._undoes(r.id, c);
-END $$;
-
-CREATE OR REPLACE FUNCTION pgrelay_flow._may_begin(p_run bigint, c pgrelay_flow._command) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    RETURN pgrelay_flow._is_free(pgrelay_flow._held(p_run), c);
 END $$;

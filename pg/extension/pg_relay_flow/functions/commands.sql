@@ -67,34 +67,43 @@ BEGIN
     END IF;
 END $$;
 
--- Returns the step's number, or NULL if the run has too many. Without p_go the step is cancelled before it begins.
-CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, c pgrelay_flow._command, p_go boolean) RETURNS integer
+-- The number of a new step, which may have a row that retry() left. NULL if the run has too many.
+CREATE OR REPLACE FUNCTION pgrelay_flow._number(p_run bigint, c pgrelay_flow._command) RETURNS integer
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT coalesce(min(n) FILTER (WHERE status = 'again' AND name = c.step AND c.kind <> 'wait_for'), nullif(coalesce(max(n), 0), 1000) + 1)
+            FROM pgrelay_flow.steps WHERE run_id = p_run);
+END $$;
+
+-- For a request, which is sent before _obey() sees it.
+CREATE OR REPLACE FUNCTION pgrelay_flow._may_begin(p_run bigint, c pgrelay_flow._command) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN pgrelay_flow._is_free(pgrelay_flow._held(p_run), c) AND pgrelay_flow._number(p_run, c) IS NOT NULL;
+END $$;
+
+-- Without p_go the step is cancelled before it begins.
+CREATE OR REPLACE FUNCTION pgrelay_flow._begin_step(r pgrelay_flow.runs, p_step integer, c pgrelay_flow._command, p_go boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    s       pgrelay_flow.steps;
-    v_again integer;
+    s pgrelay_flow.steps;
 BEGIN
-    SELECT coalesce(max(n), 0) + 1, min(n) FILTER (WHERE status = 'again' AND name = c.step AND c.kind <> 'wait_for')
-    INTO s.n, v_again FROM pgrelay_flow.steps WHERE run_id = r.id;
-    IF v_again IS NOT NULL THEN
-        DELETE FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_again RETURNING * INTO s;
-        DELETE FROM pgrelay_flow.items WHERE run_id = r.id AND step = s.n AND s.kind <> c.kind;
-    ELSIF s.n > 1000 THEN
-        RETURN NULL;
+    DELETE FROM pgrelay_flow.steps WHERE run_id = r.id AND n = p_step RETURNING * INTO s;
+    IF s.kind <> c.kind THEN
+        DELETE FROM pgrelay_flow.items WHERE run_id = r.id AND step = p_step;
     END IF;
     INSERT INTO pgrelay_flow.steps (run_id, n, name, kind, attempts, after_catch, undoes, due_at, sql, arg, event_id)
-    VALUES (r.id, s.n, c.step, c.kind, coalesce(s.attempts, 0), coalesce(s.after_catch, c.after_catch),
+    VALUES (r.id, p_step, c.step, c.kind, coalesce(s.attempts, 0), coalesce(s.after_catch, c.after_catch),
             pgrelay_flow._undoes(r.id, c), CASE WHEN c.kind IN ('sleep', 'wait_for') THEN c.arg #>> '{}' END::timestamptz,
             CASE c.kind WHEN 'run' THEN c.target END, CASE c.kind WHEN 'run' THEN c.arg END,
-            CASE WHEN p_go AND c.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', s.n)) END);
+            CASE WHEN p_go AND c.kind = 'run' THEN pgrelay_flow._post(r, jsonb_build_object('step', p_step)) END);
     IF NOT p_go THEN
-        PERFORM pgrelay_flow._end_step(r.id, s.n, 'cancelled', NULL, NULL, 0);
+        PERFORM pgrelay_flow._end_step(r.id, p_step, 'cancelled', NULL, NULL, 0);
     ELSIF c.kind IN ('sleep', 'wait_for') THEN
         PERFORM pgrelay_flow._end_waits(r), pgrelay_flow._set_timers(r);
     ELSIF c.kind <> 'run' THEN
-        PERFORM pgrelay_flow._begin_items(r, s.n, c);
+        PERFORM pgrelay_flow._begin_items(r, p_step, c);
     END IF;
-    RETURN s.n;
 END $$;
 
 -- Records the steps that were taken on the way, and carries out the command. Returns the deck if the function can
@@ -118,19 +127,22 @@ BEGIN
         PERFORM pgrelay_flow._conclude(r, c);
         RETURN NULL;
     END IF;
-    -- A request has been sent by now, if it was to be.
-    v_go := CASE c.kind WHEN 'wait' THEN true WHEN 'request' THEN c.arg IS NOT NULL ELSE pgrelay_flow._is_free(r, c) END;
-    -- The cancel has yet to stop the run's branches. Its event brings the next pass.
-    IF NOT v_go AND r.cancel IS NULL THEN
-        RETURN NULL;
-    END IF;
-    v_step := CASE c.kind WHEN 'wait' THEN c.n ELSE pgrelay_flow._begin_step(r, c, v_go) END;
+    v_step := CASE c.kind WHEN 'wait' THEN c.n ELSE pgrelay_flow._number(r.id, c) END;
     IF v_step IS NULL THEN
         PERFORM pgrelay_flow._end_run(r, 'error', NULL, '54000',
             'the run has reached the limit of 1,000 steps. Use map() for many items, or have a step start a new run that goes on.', NULL);
         RETURN NULL;
-    ELSIF c.kind = 'run' AND r.cancel IS NULL AND r.status = 'running' THEN
-        RETURN NULL;
+    ELSIF c.kind <> 'wait' THEN
+        v_go := CASE c.kind WHEN 'request' THEN c.arg IS NOT NULL ELSE pgrelay_flow._is_free(r, c) END;
+        -- The cancel has yet to stop the run's branches, which no handler may overtake.
+        IF NOT v_go AND r.cancel IS NULL THEN
+            PERFORM pgrelay_flow._cancel_steps(r), pgrelay_flow._post(r, '{}');
+            RETURN NULL;
+        END IF;
+        PERFORM pgrelay_flow._begin_step(r, v_step, c, v_go);
+        IF c.kind = 'run' AND r.cancel IS NULL AND r.status = 'running' THEN
+            RETURN NULL;
+        END IF;
     END IF;
     SELECT name, kind, status INTO s FROM pgrelay_flow.steps WHERE run_id = r.id AND n = v_step;
     IF r.cancel = 'due' AND (c.kind <> 'wait' OR s.status = 'cancelled') THEN

@@ -39,7 +39,7 @@ BEGIN
     IF p_news ? 'id' THEN
         RETURN pgrelay_flow._end_item(r, p_news);
     ELSIF p_news ? 'cancel' THEN
-        PERFORM pgrelay_flow._cancel_steps(r);
+        PERFORM pgrelay_flow._cancel_steps(r) WHERE NOT pgrelay_flow._is_undoing(r.id);
     ELSIF p_news ? 'timer' THEN
         -- Its time has come even if the clock has since been set back.
         UPDATE pgrelay_flow.steps SET due_at = clock_timestamp()

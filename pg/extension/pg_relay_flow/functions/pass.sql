@@ -40,7 +40,7 @@ BEGIN
 END $$;
 
 -- Sends a request step, which takes a sender's rights. Returns the command with its event's id as arg, or why there is none;
--- or with neither, if a cancel is in the way.
+-- or with neither, if it may not begin.
 CREATE OR REPLACE FUNCTION pgrelay_flow._send(p_run bigint, c pgrelay_flow._command) RETURNS pgrelay_flow._command
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -96,7 +96,7 @@ BEGIN
             EXIT WHEN c.step IS NULL;
             IF v_handles IS NULL THEN
                 -- Language 14 is SQL, whose frame _replay() does not count.
-                SELECT pg_catalog.lower(p.prosrc) LIKE '%exception%when%' OR p.prolang = 14 INTO v_handles
+                SELECT pgrelay_flow._has_handler(p.prosrc) OR p.prolang = 14 INTO v_handles
                 FROM pg_catalog.pg_proc p WHERE p.oid = pg_catalog.to_regprocedure(p_function || '(pg_catalog.jsonb)');
             END IF;
             IF v_handles OR c.after_catch OR c.doomed IS NULL THEN

@@ -2,6 +2,20 @@
 -- good work. Nothing tells a step function which error that was. So where a handler may be running, the pass is made again,
 -- and carried on past the step. The command stands if that pass asks for the same step, and does not end in such an error.
 
+-- Errs towards true.
+CREATE OR REPLACE FUNCTION pgrelay_flow._has_handler(p_source text) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$ SELECT pg_catalog.replace(pg_catalog.lower(p_source), 'raise exception', '') LIKE '%exception%when%' $$;
+
+-- Whether an error's context names a function of the user's that has a handler.
+CREATE OR REPLACE FUNCTION pgrelay_flow._names_handler(p_frames text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_proc p
+        WHERE p.proname = ANY (ARRAY(SELECT coalesce(m[1], m[2])::name FROM regexp_matches(p_frames, E'"([^"\n]+)"[(]|([^ \n."(]+)[(]', 'g') m))
+          AND p.pronamespace NOT IN ('pgrelay'::regnamespace, 'pgrelay_flow'::regnamespace) AND pgrelay_flow._has_handler(p.prosrc));
+END $$;
+
 -- Whether to go on as if a step had ended. Only under PERFORM, where its result cannot matter.
 CREATE OR REPLACE FUNCTION pgrelay_flow._pretend(p_name text) RETURNS boolean
 LANGUAGE plpgsql AS $$

@@ -59,8 +59,9 @@ CREATE OR REPLACE FUNCTION pgrelay_flow._step(p_kind text, p_name text, p_target
 LANGUAGE plpgsql AS $$
 DECLARE
     v_pile    refcursor := 'pgrelay_flow.draws';
-    v_counted pg_catalog.text := nullif(pg_catalog.current_setting('pgrelay_flow.drawn', true), '');
-    v_drawn   pg_catalog.text;
+    v_counted integer := nullif(pg_catalog.current_setting('pgrelay_flow.drawn', true), '')::integer + 1;
+    v_drawn   integer;
+    v_set     pg_catalog.text;
     v_card    pgrelay_flow._card;
 BEGIN
     IF v_counted IS NULL THEN
@@ -72,7 +73,7 @@ BEGIN
         PERFORM pgrelay_flow._stop('54000', 'the function calls step functions more than 10,000 times in one pass. Give its loop an end.');
     END IF;
     -- An await has no row to note a caught exception in, so it leaves the count as far behind as it was.
-    v_drawn := pg_catalog.set_config('pgrelay_flow.drawn', CASE p_kind WHEN 'await' THEN (v_counted::integer + 1)::pg_catalog.text ELSE v_drawn END, true);
+    v_set := pg_catalog.set_config('pgrelay_flow.drawn', CASE p_kind WHEN 'await' THEN v_counted ELSE v_drawn END::pg_catalog.text, true);
     v_pile := pgrelay_flow._pile(p_kind, p_name);
     IF pg_catalog.strpos(pg_catalog.current_setting('pgrelay_flow.piles'), v_pile::pg_catalog.text) > 0 THEN
         IF p_kind = 'await' THEN
@@ -98,6 +99,10 @@ BEGIN
     END IF;
     -- A run step has only its name to check, and is the commonest, so it is spared the call.
     IF (p_kind = 'run' AND pg_catalog.length(p_name) BETWEEN 1 AND 200) IS NOT TRUE THEN
+        -- A handler cannot know which branches its block had spawned.
+        IF p_kind = 'await' AND v_counted < v_drawn THEN
+            RETURN NULL;
+        END IF;
         p_arg := pgrelay_flow._checked_arg(p_kind, p_name, p_arg, p_payloads);
     END IF;
     IF pg_catalog.current_setting('pgrelay_flow.rehearsing', true) <> '' THEN
@@ -106,7 +111,7 @@ BEGIN
         END IF;
     END IF;
     RAISE SQLSTATE 'P0004' USING MESSAGE = 'pgrelay_flow suspends',
-        DETAIL = ROW(p_kind, p_name, v_counted::integer + 1 < v_drawn::integer, p_target, p_arg, false, NULL, NULL, NULL)::pgrelay_flow._command;
+        DETAIL = ROW(p_kind, p_name, v_counted < v_drawn, p_target, p_arg, false, NULL, NULL, NULL)::pgrelay_flow._command;
 END $$;
 
 -- Returns the function's command.
@@ -135,9 +140,9 @@ EXCEPTION WHEN OTHERS OR assert_failure THEN
     GET STACKED DIAGNOSTICS v_detail = PG_EXCEPTION_DETAIL, v_step = CONSTRAINT_NAME, v_frames = PG_EXCEPTION_CONTEXT;
     IF SQLSTATE = 'P0004' AND SQLERRM = 'pgrelay_flow suspends' THEN
         c := v_detail::pgrelay_flow._command;
-        -- A frame besides those of _step(), the function and this one is a function that may have a handler of its own.
+        -- A frame besides those of _step(), the function and this one is a function that the workflow has called.
         IF v_frames LIKE '%PL/pgSQL%PL/pgSQL%PL/pgSQL%PL/pgSQL%_replay%' THEN
-            c.doomed := NULL;
+            c.doomed := CASE WHEN NOT pgrelay_flow._names_handler(v_frames) THEN false END;
         END IF;
     ELSIF SQLSTATE = 'P0004' AND SQLERRM = 'pgrelay_flow returns' THEN
         c.kind := 'return';

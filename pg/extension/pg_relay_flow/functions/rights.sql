@@ -3,7 +3,7 @@ CREATE OR REPLACE FUNCTION pgrelay_flow._pass_routines() RETURNS SETOF text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT unnest('{run,step,spawn,await,map,request,call,sleep,wait_for}'::text[]
         || '{_pass,_open,_execute,_ran,_replay,_pile,_step,_due_in,_checked_arg,_halt_at,_stop,_rehearse,_pretend}'::text[]
-        || '{_may_begin,_send,_obey,_mark,_is_quick,_was_quick,_note_slow,_take,_try}'::text[])
+        || '{_has_handler,_names_handler,_may_begin,_send,_obey,_mark,_is_quick,_was_quick,_note_slow,_take,_try}'::text[])
 $$;
 
 -- Which bundles of rights hold each routine, as in pg_relay.

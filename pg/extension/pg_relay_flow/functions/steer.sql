@@ -55,7 +55,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_s
     SELECT pgrelay._refuse('55000', format('run %s cannot be retried by itself: run %s called it, and has heard of its failure', id, parent_id),
                            format('Call pgrelay_flow.retry(%s), which retries both.', parent_id))
     FROM pgrelay_flow.runs WHERE id = p_run AND status = 'error' AND parent_id IS NOT NULL
-      AND cancel IS NULL;  -- otherwise only its handler is left
+      AND NOT EXISTS (SELECT FROM pgrelay_flow.cancels WHERE run_id = p_run);  -- otherwise only its handler is left
     SELECT pgrelay_flow._retry(p_run);
 $$;
 
