@@ -80,10 +80,16 @@ func TestWorkflowsAreRefusedOnSeveralWritableNodes(t *testing.T) {
 	r.want("SELECT status FROM pgrelay.preflight() WHERE detail ~ 'workflows are not supported'", "warn")
 }
 
-func TestARequestStepNeedsASender(t *testing.T) {
+// newRequestRig is a flowRig with the notifier and its HTTP profile "api".
+func newRequestRig(t *testing.T, setup ...string) flowRig {
+	t.Helper()
 	t.Parallel()
-	r := flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow),
-		`SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}')`)
+	const profile = `SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}')`
+	return flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow), append([]string{profile}, setup...)...)
+}
+
+func TestARequestStepNeedsASender(t *testing.T) {
+	r := newRequestRig(t)
 	m := r.team("team")
 	r.write("w", "RETURN pgrelay_flow.request('s', 'api', '/x', p_json => o);")
 	m.Exec(t, "SELECT pgrelay_flow.define('w', 'public.w', jsonb_build_object('role', current_user))")
@@ -96,9 +102,7 @@ func TestARequestStepNeedsASender(t *testing.T) {
 }
 
 func TestARequestStepTellsNoBodyFromAJSONNull(t *testing.T) {
-	t.Parallel()
-	r := flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow),
-		`SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}'), pgrelay_notifier.grant_sender('pgrelay')`)
+	r := newRequestRig(t, "SELECT pgrelay_notifier.grant_sender('pgrelay')")
 	r.define("w", "RETURN pgrelay_flow.request('s', 'api', '/x', p_json => o -> 'body');")
 	for _, input := range []string{`{}`, `{"body": null}`, `{"body": {"a": null}}`} {
 		r.do("SELECT pgrelay_flow.start('w', $1::text::jsonb)", input)
@@ -115,9 +119,7 @@ func TestARequestThatMayNotBeginIsNotSent(t *testing.T) {
 			SELECT $1, n, n, 'run', 'ok', false FROM generate_series(2, 1000) n`,
 	} {
 		t.Run(status, func(t *testing.T) {
-			t.Parallel()
-			r := flowRigOn(t, pgtest.Shared(t).NewDB(t, pgtest.Plain|pgtest.Notifier|pgtest.Flow),
-				`SELECT pgrelay_notifier.set_profile('api', 'http', '{"base_url": "https://example.com"}'), pgrelay_notifier.grant_sender('pgrelay')`)
+			r := newRequestRig(t, "SELECT pgrelay_notifier.grant_sender('pgrelay')")
 			run := r.launch("PERFORM pgrelay_flow.wait_for('go'); RETURN pgrelay_flow.request('s', 'api', '/x');")
 			r.do("SELECT pgrelay_flow.signal('w', 'k', 'go')")
 			r.do(obstacle, run)
