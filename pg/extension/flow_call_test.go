@@ -35,6 +35,18 @@ func TestACalledRunWhoseHandlerFailedAfterACancelCanBeRetried(t *testing.T) {
 	r.atRest()
 }
 
+func TestACalledRunThatACancelSparedCanBeRetriedByItself(t *testing.T) {
+	r := newFlowRig(t)
+	r.define("child", "PERFORM note('a'); RAISE 'no'; EXCEPTION WHEN OTHERS THEN PERFORM pgrelay_flow.step('undo', 'job'); RAISE;")
+	run := r.launch("RETURN pgrelay_flow.call('sub', 'child');")
+	r.steer("cancel", run)
+	r.do("SELECT pgrelay.fail(id, 'down', p_retry => false) FROM pgrelay.lease('{job}')")
+	r.drain()
+	r.is(run, "cancelled", "")
+	r.steer("retry", r.child())
+	r.is(r.child(), "waiting", "undo")
+}
+
 func TestRetryDoesNotRepeatTheStepsOfACancelledCall(t *testing.T) {
 	r := newFlowRig(t)
 	r.define("child", "PERFORM note('charge'); RETURN pgrelay_flow.sleep('s', '1 day');")

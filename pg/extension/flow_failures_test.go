@@ -104,6 +104,22 @@ func TestAMapFailsOnceAllItsItemsHaveEndedAndRetriesOnlyTheFailed(t *testing.T) 
 	r.is(run, "ok", `["a", "B", "c", "D"]`)
 }
 
+func TestARunWhoseSchemaWasDroppedCanBeRetriedAfterACaughtFailure(t *testing.T) {
+	const create = `CREATE SCHEMA shop; GRANT USAGE ON SCHEMA shop TO pgrelay;
+		CREATE FUNCTION shop.w(o jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$ BEGIN
+		    BEGIN PERFORM pgrelay_flow.run('s', 'SELECT 1 / 0'); EXCEPTION WHEN OTHERS THEN NULL; END;
+		    RETURN pgrelay_flow.wait_for('go');
+		END $$`
+	r := newFlowRig(t, create, "SELECT pgrelay_flow.define('w', 'shop.w')")
+	run := r.start()
+	r.do("DROP SCHEMA shop CASCADE")
+	r.signal("go", "1")
+	r.is(run, "error", `schema "shop" does not exist. Create it, then call pgrelay_flow.retry().`)
+	r.do(create)
+	r.steer("retry", run)
+	r.is(run, "ok", "1")
+}
+
 func TestAFailedMapThatBecomesAnotherKindOfStepBeginsAfresh(t *testing.T) {
 	r := newFlowRig(t, pickyFixtures, "INSERT INTO broken VALUES ('b')")
 	run := r.launch("RETURN pgrelay_flow.map('s', 'picky', '{a,b}');")

@@ -106,6 +106,16 @@ func TestARunThatIsCancelledInABacklogSharesNoStep(t *testing.T) {
 	require.Empty(t, e2e.Effects(t, db))
 }
 
+// Only a step with an event of its own is recorded as one that a cancel must spare.
+func TestAQuickStepThatUndoesDoesNotShare(t *testing.T) {
+	db := moodyDB(t, "{}")
+	for round := range 5 {
+		run := start(t, db, "w", `"raise"`, fmt.Sprint(round))
+		require.Regexp(t, "^error", ending(t, db, run))
+		require.Equal(t, []string{"undo"}, db.Lines(t, "SELECT name FROM pgrelay_flow.steps WHERE run_id = $1 AND undoes", run))
+	}
+}
+
 func TestAStepsDeferredTriggersCountTowardsItsTime(t *testing.T) {
 	t.Parallel()
 	db := newDB(t, pgtest.Plain)
